@@ -1,0 +1,1 @@
+"""Reading images, tables and IRMA codes."""

@@ -1,0 +1,1 @@
+"""Cues: the stages that turn an image into a vector."""

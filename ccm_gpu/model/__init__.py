@@ -1,0 +1,1 @@
+"""The classifier: splits, tuning, calibration and the model file."""

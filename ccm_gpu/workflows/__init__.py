@@ -1,0 +1,1 @@
+"""What each command does, and the RUN folder that it writes."""
