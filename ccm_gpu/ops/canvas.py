@@ -1,0 +1,89 @@
+"""Images of mixed sizes as one batch.
+
+A canvas is a tensor (B, 1, H, W) with each image in its top-left corner, and `sizes` (B, 2), on the CPU, holds each
+image's height and width. No op looks outside an image, so its result never depends on its neighbours.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+
+def to_unit_range(pixels: Tensor) -> Tensor:
+    """Bytes become float32 in [0, 1]; floats stay as they are."""
+    if pixels.is_floating_point():
+        return pixels
+    # A tensor as the divisor: CUDA multiplies by the reciprocal of a plain number, which rounds differently.
+    return pixels.float().div_(torch.full((), 255.0, device=pixels.device))
+
+
+def resize(images: Tensor, size: tuple[int, int]) -> Tensor:
+    """Scale (B, C, H, W) to `size`, bilinearly, with antialiasing."""
+    return functional.interpolate(images, size, mode="bilinear", antialias=True)
+
+
+def scale_longer_side(image: Tensor, side: int) -> Tensor:
+    """Scale one image (H, W) so that its longer side is `side`."""
+    longer = max(image.shape)
+    if longer == side:
+        return image
+    height, width = (max(1, round(length * side / longer)) for length in image.shape)
+    image = to_unit_range(image)
+    # Rounding would give a constant image a faint texture, which the stretch would blow up. Zeros stay zeros.
+    return resize((image - image[0, 0])[None, None], (height, width))[0, 0]
+
+
+def pack(images: Sequence[Tensor], pin_memory: bool = False) -> tuple[Tensor, Tensor]:
+    """Lay CPU images (H, W) on a canvas. Padding repeats an image's first pixel, which leaves its range unchanged."""
+    if any(image.is_floating_point() for image in images):
+        images = [to_unit_range(image) for image in images]
+    sizes = torch.tensor([image.shape for image in images])
+    canvas = torch.empty(len(images), 1, *sizes.amax(0).tolist(), dtype=images[0].dtype, pin_memory=pin_memory)
+    for sheet, image in zip(canvas.numpy()[:, 0], images, strict=True):
+        pixels = image.numpy()
+        height, width = pixels.shape
+        sheet[:height, :width] = pixels
+        sheet[height:] = sheet[:height, width:] = pixels[0, 0]
+    return canvas, sizes
+
+
+def stretch(images: Tensor) -> Tensor:
+    """Map each image's darkest pixel to 0 and its brightest to 1. A constant image becomes 0.
+
+    >>> stretch(torch.tensor([[[[10, 20, 30]]]], dtype=torch.uint8))
+    tensor([[[[0.0000, 0.5000, 1.0000]]]])
+    """
+    low = to_unit_range(images.amin((1, 2, 3), keepdim=True))
+    span = to_unit_range(images.amax((1, 2, 3), keepdim=True)) - low
+    shifted = images - low if images.is_floating_point() else to_unit_range(images).sub_(low)
+    return shifted.div_(torch.where(span > 0, span, 1))
+
+
+def checked_canvas(images: Tensor, sizes: Tensor | None) -> tuple[Tensor, Tensor]:
+    """Return contiguous float32 images and their sizes; without `sizes`, every image fills the canvas."""
+    if images.ndim != 4 or images.shape[1] != 1:
+        raise ValueError(f"images must have the shape (B, 1, H, W), not {tuple(images.shape)}")
+    whole = torch.tensor(images.shape[2:])
+    sizes = whole.repeat(len(images), 1) if sizes is None else sizes.cpu().long().contiguous()
+    if sizes.shape != (len(images), 2) or ((sizes < 1) | (sizes > whole)).any():
+        raise ValueError(f"sizes must hold a height and a width within {tuple(images.shape[2:])} for each image")
+    return to_unit_range(images).float().contiguous(), sizes
+
+
+def by_size(images: Tensor, sizes: Tensor) -> Iterator[tuple[list[int], Tensor]]:
+    """Yield the rows that share each size, and their images without padding."""
+    rows_of_size = defaultdict(list)
+    for row, (height, width) in enumerate(sizes.tolist()):
+        rows_of_size[height, width].append(row)
+    for (height, width), rows in rows_of_size.items():
+        yield rows, images[:, :, :height, :width][rows]
+
+
+def resize_each(images: Tensor, sizes: Tensor, size: tuple[int, int]) -> Tensor:
+    """Scale every image of a canvas to `size`, whatever its aspect ratio."""
+    return torch.cat(
+        [resize(image[None, :, :h, :w], size) for image, (h, w) in zip(images, sizes.tolist(), strict=True)]
+    )
