@@ -23,7 +23,7 @@ _BUILT_IN_SYNTAXES = {*uid.UncompressedTransferSyntaxes, uid.RLELossless}
 
 @cache
 def decoder_for(syntax: uid.UID) -> Decoder:
-    """A decoder of our own, so the pixels don't depend on which plugins are installed, and pydicom's stay as they are."""
+    """A decoder of our own: pydicom's stay as they are, and the pixels don't depend on its installed plugins."""
     if syntax in _BUILT_IN_SYNTAXES:
         return get_decoder(syntax)
     name = syntax.name if syntax.keyword else "unknown"

@@ -51,7 +51,7 @@ def _folder_labels(folder: Path, images: list[Path]) -> dict[Path, str]:
     parts = {image: names for image, names in parts.items() if len(names) > 1}
     require(
         parts,
-        "has no class folders; sort the images into one folder a class, list them in a table, or name a DICOM tag with --label",
+        "has no class folders; make one folder a class, give a table, or name a DICOM tag with --label",
     )
     require(
         not all(len(names) > 2 and names[0].lower() in _SPLIT_NAMES for names in parts.values()),

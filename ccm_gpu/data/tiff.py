@@ -1,4 +1,4 @@
-"""TIFF, through tifffile: Pillow lacks float64, cuts 16-bit colour to 8 bits and doesn't invert 16-bit white-is-zero."""
+"""TIFF, through tifffile: Pillow lacks float64, cuts 16-bit colour to 8 bits and ignores 16-bit white-is-zero."""
 
 from collections.abc import Callable
 from itertools import islice
