@@ -1,0 +1,94 @@
+"""A register tile of the intersection kernel, as a Numba intrinsic.
+
+The compiler finds neither the tile nor x86's sum-of-absolute-differences instruction at full width by itself.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils, codegen, config
+from numba.extending import intrinsic
+
+BYTE, SHORT, INT, LONG, FLOAT = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
+
+_FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
+if "+avx512bw" in _FEATURES:
+    VECTOR_BYTES, PSADBW = 64, "llvm.x86.avx512.psad.bw.512"
+elif "+avx2" in _FEATURES:
+    VECTOR_BYTES, PSADBW = 32, "llvm.x86.avx2.psad.bw"
+else:
+    VECTOR_BYTES, PSADBW = 16, ""
+
+TILE_ROWS = 2 if VECTOR_BYTES == 32 else 4  # AVX2 has 16 vector registers; AVX-512 and Arm have 32
+TILE_COLUMNS = 4
+
+
+def _call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
+    signature = ir.FunctionType(result, [argument.type for argument in arguments])
+    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
+
+
+def _minimum(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
+    return builder.select(builder.fcmp_ordered("<", a, b, flags=["fast"]), a, b)
+
+
+def _distance(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
+    """|a - b| of two byte vectors, with neighbouring lanes summed into 32-bit lanes."""
+    if PSADBW:
+        sums = _call(builder, PSADBW, ir.VectorType(LONG, VECTOR_BYTES // 8), a, b)
+        return builder.bitcast(sums, ir.VectorType(INT, VECTOR_BYTES // 4))
+    larger = builder.icmp_unsigned(">", a, b)
+    lanes = builder.sub(builder.select(larger, a, b), builder.select(larger, b, a))
+    for wider in (SHORT, INT):  # on Arm these are the widening pairwise additions
+        half = lanes.type.count // 2
+        masks = [ir.Constant(ir.VectorType(INT, half), list(range(first, 2 * half, 2))) for first in (0, 1)]
+        even, odd = (builder.shuffle_vector(lanes, lanes, mask) for mask in masks)
+        lanes = builder.add(
+            builder.zext(even, ir.VectorType(wider, half)), builder.zext(odd, ir.VectorType(wider, half))
+        )
+    return lanes
+
+
+@intrinsic
+def tile_sums(typing_context: Any, a: Any, b: Any, i: Any, j: Any, start: Any, stop: Any) -> tuple:
+    """For TILE_ROWS rows from `a[i]` and TILE_COLUMNS rows from `b[j]`, each pair's sum over columns `start:stop`.
+
+    Bytes sum |a - b|, and float32 sums min(a, b). Rows past the end repeat the last row.
+    """
+    is_bytes = a.dtype == types.uint8
+    result = types.UniTuple(types.int32 if is_bytes else types.float32, TILE_ROWS * TILE_COLUMNS)
+    lanes = VECTOR_BYTES // 4
+    loaded = ir.VectorType(BYTE, VECTOR_BYTES) if is_bytes else ir.VectorType(FLOAT, lanes)
+    summed = ir.VectorType(INT if is_bytes else FLOAT, lanes)
+
+    def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> ir.Value:
+        def row_pointers(argument: int, count: int) -> list[ir.Value]:
+            array = context.make_array(signature.args[argument])(context, builder, arguments[argument])
+            n_rows, n_columns = cgutils.unpack_tuple(builder, array.shape)
+            last = builder.sub(n_rows, LONG(1))
+            rows = [builder.add(arguments[argument + 2], LONG(offset)) for offset in range(count)]
+            rows = [builder.select(builder.icmp_signed("<", row, last), row, last) for row in rows]
+            return [builder.gep(array.data, [builder.mul(row, n_columns)]) for row in rows]
+
+        def load(row: ir.Value, column: ir.Value) -> ir.Value:
+            return builder.load(builder.bitcast(builder.gep(row, [column]), loaded.as_pointer()), align=1)
+
+        a_rows, b_rows = row_pointers(0, TILE_ROWS), row_pointers(1, TILE_COLUMNS)
+        totals = [cgutils.alloca_once_value(builder, summed(None)) for _ in range(result.count)]
+        with cgutils.for_range_slice(builder, arguments[4], arguments[5], LONG(loaded.count)) as (column, _):
+            left, right = [load(row, column) for row in a_rows], [load(row, column) for row in b_rows]
+            for total, (x, y) in zip(totals, [(x, y) for x in left for y in right], strict=True):
+                if is_bytes:
+                    builder.store(builder.add(builder.load(total), _distance(builder, x, y)), total)
+                else:
+                    builder.store(builder.fadd(builder.load(total), _minimum(builder, x, y)), total)
+
+        def across_lanes(vector: ir.Value) -> ir.Value:
+            if is_bytes:
+                return _call(builder, f"llvm.vector.reduce.add.v{lanes}i32", INT, vector)
+            return _call(builder, f"llvm.vector.reduce.fadd.v{lanes}f32", FLOAT, FLOAT(0), vector)
+
+        return context.make_tuple(builder, result, [across_lanes(builder.load(total)) for total in totals])
+
+    return result(a, b, types.int64, types.int64, types.int64, types.int64), generate

@@ -1,0 +1,52 @@
+"""The codebook (Setia, section 2.3) and the words that it gives to descriptors.
+
+Descriptors and centres are bytes. Their distances are then exact in float32, so a word is the same on any device, in
+any batch and with any number of threads.
+"""
+
+import torch
+from torch import Tensor
+
+EXACT_LENGTH = 2**23 // 255**2  # longer descriptors need float64 to stay exact
+
+
+def to_bytes(values: Tensor) -> Tensor:
+    """Round values in [0, 1] to the 256 levels of a byte."""
+    return (values * 255).round_().to(torch.uint8)
+
+
+def kmeans(samples: Tensor, n_clusters: int, seed: int, n_iterations: int = 25) -> Tensor:
+    """Centres (n_clusters, D) of samples (N, D), from random samples as the first centres."""
+    import faiss
+
+    if len(samples) <= n_clusters:  # too few to cluster: repeated centres simply never win
+        padded = samples if len(samples) else samples.new_zeros(1, samples.shape[1])
+        return padded[torch.arange(n_clusters) % len(padded)].float()
+    model = faiss.Kmeans(
+        samples.shape[1],
+        n_clusters,
+        niter=n_iterations,
+        seed=seed % 2**31,
+        min_points_per_centroid=1,
+        max_points_per_centroid=len(samples),  # by default faiss would drop all but 256 samples a centre
+        gpu=int(samples.is_cuda and faiss.get_num_gpus() > 0),
+    )
+    n_threads = faiss.omp_get_max_threads()
+    faiss.omp_set_num_threads(1)  # so that the centres don't depend on the thread count
+    try:
+        model.train(samples.float().cpu().numpy())
+    finally:
+        faiss.omp_set_num_threads(n_threads)
+    return torch.from_numpy(model.centroids).to(samples.device)
+
+
+def nearest_words(descriptors: Tensor, centres: Tensor) -> Tensor:
+    """The index of the nearest of `centres` (K, D) for descriptors (..., D). Ties go to the first.
+
+    >>> nearest_words(torch.tensor([[0, 9], [5, 5]]), torch.tensor([[10, 0], [0, 10]]))
+    tensor([1, 0])
+    """
+    dtype = torch.float32 if centres.shape[1] <= EXACT_LENGTH else torch.float64
+    centres = centres.to(dtype)
+    scores = torch.addmm(centres.square().sum(1), descriptors.flatten(0, -2).to(dtype), centres.T, alpha=-2)
+    return scores.min(1).indices.view(descriptors.shape[:-1])

@@ -1,0 +1,105 @@
+"""The SVM kernels (Setia, table 1 and section 2.5; NCTU, equations 9 and 10)."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from ccm_gpu.errors import require, require_choice
+from ccm_gpu.ops.intersection import PackedCounts, intersection_kernel, pack_counts, packed_intersection
+from ccm_gpu.parallel import spans
+
+KERNELS = ("intersection", "linear", "hellinger", "poly", "rbf", "l1_rbf")
+DEGREE = 3
+COEF0 = 1.0
+
+Prepared = Tensor | PackedCounts
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """One of KERNELS.
+
+    intersection: sum min(x, y)           linear: x . y               poly: (gamma x . y + coef0) ** degree
+    hellinger: sqrt(x / sum x) . sqrt(y / sum y)
+    rbf: exp(-gamma |x - y|_2 ** 2)       l1_rbf: exp(-gamma |x - y|_1 ** 2)
+    """
+
+    name: str
+    gamma: float = 1.0
+    degree: int = DEGREE
+    coef0: float = COEF0
+
+    def __post_init__(self) -> None:
+        require_choice("svm.kernel", self.name, KERNELS)
+        require(self.gamma > 0, f"svm.gamma={self.gamma} must be positive")
+        require(self.degree >= 1, f"svm.degree={self.degree} must be at least 1")
+
+    @property
+    def has_gamma(self) -> bool:
+        return self.name in ("poly", "rbf", "l1_rbf")
+
+    @property
+    def is_dot_product(self) -> bool:
+        """Whether the kernel is the dot product of prepared rows, so that a weighted sum of them is again one row."""
+        return self.name in ("linear", "hellinger")
+
+    def prepare(self, vectors: Tensor) -> Prepared:
+        """Put vectors (N, D) in the form that the kernel takes. Worth keeping for rows that are used again."""
+        if self.name in ("intersection", "l1_rbf"):
+            return vectors.float() if vectors.is_floating_point() else pack_counts(vectors)
+        vectors = vectors.to(torch.promote_types(vectors.dtype, torch.float32))
+        if self.name == "hellinger":
+            return (vectors / vectors.sum(1, keepdim=True).clamp(min=1e-12)).sqrt_()
+        return vectors
+
+    def __call__(self, a: Prepared, b: Prepared) -> Tensor:
+        """The float32 Gram matrix (M, N) of prepared rows."""
+        values = self._comparisons(a, b).float()
+        if self.name == "poly":
+            return values.mul_(self.gamma).add_(self.coef0).pow_(self.degree)
+        return values.mul_(-self.gamma).exp_() if self.has_gamma else values
+
+    def typical_gamma(self, rows: Prepared) -> float:
+        """The gamma at which a typical pair of these rows is neither alike nor unrelated."""
+        values = self._comparisons(rows, rows)
+        typical = float((values.diagonal() if self.name == "poly" else values).double().mean())
+        return 1 / typical if typical > 0 else 1.0
+
+    def _comparisons(self, a: Prepared, b: Prepared) -> Tensor:
+        """What the kernel is a function of: intersections, dot products or squared distances."""
+        if isinstance(a, PackedCounts) and isinstance(b, PackedCounts):
+            shared = packed_intersection(a, b).float()
+            return shared if self.name == "intersection" else _distances(shared, a.sums, b.sums).square_()
+        assert isinstance(a, Tensor) and isinstance(b, Tensor)
+        if self.name == "intersection":
+            return intersection_kernel(a, b)
+        if self.name == "l1_rbf":
+            return _distances(intersection_kernel(a, b), a.sum(1), b.sum(1)).square_()
+        if self.name == "rbf":  # in float64, since distances from dot products lose digits
+            return _distances(_products(a.double(), b.double()), *(x.double().square().sum(1) for x in (a, b)))
+        return _products(a, b)
+
+
+def _distances(shared: Tensor, own_a: Tensor, own_b: Tensor) -> Tensor:
+    return shared.mul_(-2).add_(own_a[:, None]).add_(own_b).clamp_(min=0)
+
+
+def _products(a: Tensor, b: Tensor) -> Tensor:
+    if a is not b or a.is_cuda:
+        return a @ b.T
+    out = a.new_empty(len(a), len(a))
+    for rows in spans(len(a), 512):  # a symmetric matrix needs only half the work
+        out[rows, rows.start :] = block = a[rows] @ a[rows.start :].T
+        out[rows.stop :, rows] = block[:, rows.stop - rows.start :].T
+    return out
+
+
+def gram_scale(gram: Tensor, centred: bool = False) -> float:
+    """The mean diagonal, by which a Gram matrix is divided so that one C suits any features.
+
+    `centred` measures it about the mean vector. An SVM with a bias ignores that mean, so the matrix itself can stay.
+    """
+    scale = float(gram.diagonal().double().mean())
+    spread = scale - float(gram.mean(1).double().mean()) if centred else scale
+    return spread if spread > 1e-6 * scale else max(scale, 1.0)

@@ -1,0 +1,24 @@
+import numpy as np
+import torch
+
+from ccm_gpu.ops.words import kmeans, nearest_words
+
+
+def test_words_equal_integer_arithmetic(device):
+    rng = np.random.default_rng(0)
+    for length in (3, 36, 400):
+        descriptors, centres = rng.integers(0, 256, (2, 500, length)), rng.integers(0, 256, (20, length))
+        centres[7] = centres[3]
+        expected = ((descriptors[:, :, None] - centres) ** 2).sum(-1).argmin(-1)
+        ours = nearest_words(*(torch.tensor(x, dtype=torch.uint8, device=device) for x in (descriptors, centres)))
+        np.testing.assert_array_equal(ours.cpu(), expected)
+
+
+def test_kmeans_uses_every_sample(device):
+    samples = torch.tensor(np.random.default_rng(0).normal(size=(18_000, 4)), device=device).float()
+    torch.testing.assert_close(kmeans(samples, 1, seed=0)[0], samples.mean(0), atol=1e-4, rtol=0)
+
+
+def test_kmeans_copes_with_fewer_samples_than_clusters():
+    assert kmeans(torch.ones(2, 3), 5, seed=0).tolist() == [[1, 1, 1]] * 5
+    assert kmeans(torch.ones(0, 3), 5, seed=0).shape == (5, 3)
