@@ -1,0 +1,83 @@
+"""A run's report: one HTML file with no scripts, which needs nothing outside itself."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ccm_gpu.data.images import ImageSource
+from ccm_gpu.errors import UserError
+from ccm_gpu.report.confusion import tabulate
+from ccm_gpu.report.thumbnails import thumbnail_uri
+
+MAX_CARDS = 60
+THUMBNAIL_SIDE = 192
+MAX_CURVE_POINTS = 400
+RISK_AXIS_TOPS = (0.01, 0.02, 0.04, 0.08, 0.12, 0.16, 0.2, 0.28, 0.4, 0.6, 0.8, 1.0)  # each has round quarters
+
+
+@dataclass
+class Card:
+    """One image of the gallery. Without `image` the card is text only."""
+
+    image: ImageSource | None
+    name: str
+    label: str | None
+    predicted: str
+    value: float | None
+    value_name: str
+
+
+def render_page(
+    *,
+    title: str,
+    metrics: dict[str, Any],
+    config: str,
+    labels: Sequence[str],
+    predicted: Sequence[str],
+    risk_coverage: tuple[np.ndarray, np.ndarray] | None,
+    gallery_title: str,
+    gallery: Sequence[Card],
+) -> str:
+    """Return the page as text, to be saved as UTF-8.
+
+    `metrics` is what metrics.json holds. `risk_coverage` is (coverage, risk): rising fractions of the images, most
+    confident first, and the error rate within each. The gallery shows its first `MAX_CARDS` cards.
+    """
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("ccm_gpu.report", "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters.update(percent="{:.1%}".format, thousands="{:,.0f}".format)
+    page = environment.get_template("page.html").render(
+        title=title,
+        metrics=metrics,
+        config=config,
+        confusion=tabulate(labels, predicted),
+        curve=_curve(*risk_coverage) if risk_coverage is not None and len(risk_coverage[0]) else None,
+        gallery_title=gallery_title,
+        gallery=[(card, _picture(card)) for card in gallery[:MAX_CARDS]],
+        n_cards=len(gallery),
+    )
+    return page.encode(errors="replace").decode()  # a file name need not be valid Unicode
+
+
+def _picture(card: Card) -> str | None:
+    if card.image is None:
+        return None
+    try:
+        return thumbnail_uri(card.image, THUMBNAIL_SIDE)
+    except UserError:  # a file moved during the run must not cost the user the finished run
+        return None
+
+
+def _curve(coverage: np.ndarray, risk: np.ndarray) -> dict[str, Any]:
+    kept = np.linspace(0, len(risk) - 1, min(len(risk), MAX_CURVE_POINTS)).round().astype(int)
+    top = next(top for top in RISK_AXIS_TOPS if top >= risk[kept].max())
+    return {"top": top, "points": list(zip(coverage[kept].tolist(), risk[kept].tolist(), strict=True))}
