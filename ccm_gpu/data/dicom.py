@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pydicom
 from pydicom import uid
+from pydicom.dataelem import RawDataElement
 from pydicom.multival import MultiValue
 from pydicom.pixels import apply_color_lut
 
@@ -51,7 +52,7 @@ def open_dicom(path: Path) -> Callable[[], np.ndarray]:
     decoder = decoder_for(syntax)
     if not (syntax.is_encapsulated or syntax.is_deflated):
         element = header.get_item(keyword, keep_deferred=True)
-        if element.value_tell + element.length > path.stat().st_size:  # type: ignore[union-attr, operator]
+        if isinstance(element, RawDataElement) and element.value_tell + element.length > path.stat().st_size:
             raise EOFError
     return lambda: _displayed(decoder.as_array(header, index=0)[0], header)
 

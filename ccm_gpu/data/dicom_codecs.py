@@ -5,6 +5,7 @@ Of pydicom's own plugins, only a GPL one and GDCM read lossless and 12-bit JPEG.
 
 import struct
 from functools import cache
+from typing import Any
 
 import numpy as np
 from pydicom import uid
@@ -51,9 +52,11 @@ def decode_frame(frame: bytes, runner: DecodeRunner) -> bytes:
     else:
         if b"\xff\xd9" not in frame:  # libjpeg would fill the missing rows with grey.
             raise EOFError("the code stream has no end marker")
-        room = bytearray(2 * int(np.prod(shape)))  # The codecs refuse an image that is larger than this.
+        room: Any = bytearray(2 * int(np.prod(shape)))  # The codecs refuse an image that is larger than this.
         if runner.transfer_syntax in uid.JPEGLSTransferSyntaxes:
             samples = imagecodecs.jpegls_decode(frame, out=room)
+            if runner.transfer_syntax == uid.JPEGLSLossless:  # pydicom takes the sign from this bit.
+                runner.set_option("jls_precision", runner.bits_stored)
         else:
             space = "RGB" if runner.samples_per_pixel == 3 else None  # The same in and out: pydicom converts colours.
             samples = imagecodecs.jpeg8_decode(frame, colorspace=space, outcolorspace=space, out=room)

@@ -11,7 +11,7 @@ HEAD_BYTES = 132
 
 _PICTURE_SUFFIXES = {".bmp", ".jfif", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff"}
 _DICOM_SUFFIXES = {".dcm", ".dicom"}
-_STRAY_NAMES = {"dicomdir", "thumbs.db", "desktop.ini", "__macosx", "@eadir", "$recycle.bin"}
+_STRAY_NAMES = {"dicomdir", "thumbs.db", "__macosx", "@eadir", "$recycle.bin", "lost+found"}
 # Old archives omit the preamble, and open with an early element of group 2 or 8, then its VR or a short length.
 _BARE_DICOM = re.compile(rb"[\x02\x08]\0[\0-\x20]\0([A-Z]{2}|[\0-\x80]\0\0\0)|\0\x08\0[\0-\x20][A-Z]{2}")
 

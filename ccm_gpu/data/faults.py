@@ -1,6 +1,8 @@
 """Turn whatever goes wrong while reading a file into one line that names it."""
 
+import logging
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -15,6 +17,15 @@ def reading(name: str | os.PathLike, damaged: str) -> Iterator[None]:
         yield
     except Exception as error:  # Parsers raise nearly every type on damaged input.
         raise UserError(printable(f"{name}: {_cause(error, damaged)}".replace("\n", "\\n"))) from error
+
+
+def silence_parsers() -> None:
+    """Drop the parsers' own warnings, for the whole process: they quote header values, and come once for each file."""
+    warnings.filterwarnings("ignore", module=r"(pydicom|PIL|openpyxl|tifffile)\b")
+    for name in ("pydicom", "tifffile", "imagecodecs"):
+        logger = logging.getLogger(name)
+        logger.addHandler(logging.NullHandler())
+        logger.propagate = False
 
 
 def _cause(error: Exception, damaged: str) -> str:

@@ -27,6 +27,8 @@ _PILLOW_FORMATS: dict[bytes, type[ImageFile.ImageFile]] = {
     b"BM": BmpImagePlugin.BmpImageFile,
     **{b"P%d" % kind: PpmImagePlugin.PpmImageFile for kind in range(1, 7)},
 }
+# libpng decodes grey faster than Pillow, which also keeps only the high bytes of 16-bit colour.
+_LIBPNG_LAYOUTS = ("L", "I;16B", "LA;16B", "RGB;16B", "RGBA;16B")
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 
@@ -90,7 +92,7 @@ def _decode(image: ImageFile.ImageFile, file: BinaryIO) -> np.ndarray:
 
 def _samples(image: ImageFile.ImageFile, file: BinaryIO) -> np.ndarray:
     codec, _, offset, arguments = image.tile[0]
-    if arguments in ("RGB;16B", "RGBA;16B", "LA;16B"):  # Pillow would keep only the high bytes of such a PNG.
+    if image.format == "PNG" and arguments in _LIBPNG_LAYOUTS:
         import imagecodecs
 
         file.seek(0)
@@ -101,7 +103,7 @@ def _samples(image: ImageFile.ImageFile, file: BinaryIO) -> np.ndarray:
         shape = (image.height, image.width, len(image.getbands()))
         stored = np.fromfile(file, ">u2" if white > 255 else "u1", count=np.prod(shape)).reshape(shape)
         return divide(stored.clip(max=white), white)
-    if image.mode in ("P", "CMYK"):
+    if image.mode in ("P", "CMYK") or "transparency" in image.info:
         return np.array(image.convert("RGBA"))
     return np.array(image, dtype=np.uint16 if image.mode == "I" else None)  # "I" is a 16-bit PGM.
 

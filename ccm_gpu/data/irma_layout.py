@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 from ccm_gpu.data.irma import is_irma_code
+from ccm_gpu.data.output import printable
 from ccm_gpu.data.tables import Row, Table, check_row_count, column_key
 from ccm_gpu.errors import require
 
@@ -30,15 +32,15 @@ def locate_images(folder: Path, image_ids: list[str]) -> list[str]:
     """The path of each `<image_id>.png`, relative to the table's `folder`. It is looked for below, then beside that."""
     wanted = {image_id.lstrip("0") for image_id in image_ids}
     found: dict[str, Path] = {}
-    for root in (folder, folder.parent):
-        if len(found) < len(wanted):
-            # Another year's set may reuse some ids, so the folder that holds the most comes first.
-            for matches in sorted(_matches_by_folder(root, wanted), key=len, reverse=True):
-                found |= {key: image for key, image in matches.items() if key not in found}
+    # Another year's set may reuse some ids, so all images come from the one folder that holds the most.
+    for matches in chain(_matches_by_folder(folder, wanted), _matches_by_folder(folder.parent, wanted)):
+        found = max(found, matches, key=len)
+        if len(found) == len(wanted):
+            break
     require(found or not wanted, "has none of its <image_id>.png files near it; unpack them in a folder beside it")
-    usual_folder = next(iter(found.values()), folder).parent
-    images = (found.get(image_id.lstrip("0"), usual_folder / f"{image_id}.png") for image_id in image_ids)
-    return [os.path.relpath(image, folder) for image in images]
+    home = next(iter(found.values()), folder).parent
+    images = (found.get(image_id.lstrip("0"), home / f"{image_id}.png") for image_id in image_ids)
+    return [printable(os.path.relpath(image, folder)) for image in images]
 
 
 def _code_lines(path: Path) -> Iterator[Row]:

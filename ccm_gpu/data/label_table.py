@@ -73,11 +73,10 @@ def _labelled_rows(table: Table, names: list[str], listing: Listing) -> dict[int
 
 def _locate(folder: Path, text: str) -> tuple[Path, str]:
     """The file that a cell means, and its name. Padding and backslashes are literal only if such a file exists."""
-    relative = restore_bytes(text)
-    usual = relative.strip().replace("\\", "/")
-    if usual != relative and not os.path.lexists(folder / relative):
-        relative, text = usual, text.strip()
-    return Path(os.path.normpath(folder / relative)), text
+    relative = text.strip().replace("\\", "/")
+    if relative != text and os.path.lexists(folder / restore_bytes(text)):
+        return Path(os.path.normpath(folder / restore_bytes(text))), text
+    return Path(os.path.normpath(folder / relative)), text.strip()
 
 
 def _check_repeat(first_number: int, first: Entry, number: int, entry: Entry) -> None:

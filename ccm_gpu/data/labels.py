@@ -14,7 +14,7 @@ def tidy(text: str) -> str:
 
 def label_key(label: str) -> str:
     """What two spellings of one label have in common."""
-    return tidy(label).casefold()
+    return unicodedata.normalize("NFKC", tidy(label)).casefold()
 
 
 def merge_spellings(labels: Sequence[str | None]) -> tuple[list[str | None], list[str]]:

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from ccm_gpu.data.listing import Entry, Listing
-from ccm_gpu.errors import require, require_choice
+from ccm_gpu.errors import UserError, require, require_choice
 
 MAX_UNPACKED_BYTES = 16_000_000_000
 _PARTS = {None: ("train", "val", "test"), "train": ("train", "val"), "test": ("test",)}
@@ -23,11 +23,13 @@ def list_medmnist(path: Path, split: str | None) -> Listing:
         first = _PARTS[split][0]
         require(parts, f"has no arrays {first}_images and {first}_labels; give a MedMNIST file")
         for part in parts:
-            labels = arrays[f"{part}_labels"]
+            try:
+                images, labels = arrays[f"{part}_images"], arrays[f"{part}_labels"]
+            except ValueError as error:
+                raise UserError("holds damaged or pickled arrays; save them as plain numbers or text") from error
             require(
                 labels.shape[1:] in ((), (1,)), "gives each image several labels; use a set with one class an image"
             )
-            images = arrays[f"{part}_images"]
             is_flat = images.ndim == 3 or (images.ndim == 4 and images.shape[3] in (1, 3))
             require(is_flat, f"has {part}_images of shape {images.shape}; use a set of 2D images")
             require(len(images) == len(labels), f"has {len(images)} {part} images but {len(labels)} labels; mend it")

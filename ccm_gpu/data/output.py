@@ -9,7 +9,8 @@ from typing import TextIO
 # Spreadsheets skip leading blanks before a formula. Text that already looks guarded is guarded again, so that
 # removing one apostrophe always restores it. A plain negative number is no formula.
 _NEEDS_GUARD = re.compile(r"(?!-\d+(\.\d+)?\Z)'*[\s=+@-]")
-_ESCAPED_BYTE = re.compile(r"\\u(dc[89a-f][0-9a-f])")
+_UNWRITABLE = re.compile("[\r\ud800-\udfff]")  # Python 3.11's csv module leaves a lone \r unquoted.
+_ESCAPED = re.compile(r"\\u(000d|dc[89a-f][0-9a-f])")
 
 
 def write_rows(stream: TextIO, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -32,13 +33,13 @@ def unguard(cell: str) -> str:
 
 
 def printable(name: str) -> str:
-    """Spell out the bytes of a file name that are not UTF-8, so that it can be written anywhere."""
-    return name.encode(errors="backslashreplace").decode()
+    """Spell out a file name's carriage returns and its bytes that are not UTF-8, so it can be written anywhere."""
+    return _UNWRITABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", name)
 
 
 def restore_bytes(name: str) -> str:
     """Undo `printable`."""
-    return _ESCAPED_BYTE.sub(lambda match: chr(int(match[1], 16)), name)
+    return _ESCAPED.sub(lambda match: chr(int(match[1], 16)), name)
 
 
 def _guard(cell: object) -> object:

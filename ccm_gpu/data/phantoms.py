@@ -28,7 +28,8 @@ class _Body:
         self.flesh = np.zeros_like(x)
         self.bone = np.zeros_like(x)
         self.build = rng.uniform(0.88, 1.15)
-        self._spans = [(grid.min(axis), grid.max(axis)) for axis in (1, 0) for grid in (x, y)]
+        steps = [[grid[1, 0] - grid[0, 0], grid[0, 1] - grid[0, 0], grid[0, 0]] for grid in (x, y)]
+        self._to_pixels = np.linalg.inv([*steps, [0, 0, 1]])[:2].tolist()  # The pose is affine.
 
     def vary(self, spread: float) -> float:
         return self.rng.normal(0, spread)
@@ -54,27 +55,27 @@ class _Body:
         for start, end in pairwise(points):
             window, distance, _ = self._near(start, end, radius)
             np.minimum(nearest[window], distance, out=nearest[window])
-        self.bone += density * (_chord(radius, nearest) - 0.7 * _chord(0.75 * radius, nearest))
+        inside = nearest < radius
+        distance = nearest[inside]
+        self.bone[inside] += density * (_chord(radius, distance) - 0.7 * _chord(0.75 * radius, distance))
 
     def small_bone(self, centre: Point, radii: Point, turn: float = 0, density: float = 1) -> None:
-        window, distance = self._oval(centre, radii, turn, squareness=2.8)
+        window, distance = self._oval(centre, radii, turn, squareness=0.55)
         self.bone[window] += density * min(radii) * (_chord(1, distance) - 0.65 * _chord(0.9, distance))
 
     def organ(self, centre: Point, radii: Point, depth: float, turn: float = 0) -> None:
         """An oval of soft tissue, or of air if `depth` is negative."""
-        window, distance = self._oval(centre, radii, turn, squareness=2.3)
+        window, distance = self._oval(centre, radii, turn, squareness=0.25)
         self.flesh[window] += depth * _chord(1, distance) / 2
 
     def _window(self, start: Sequence[float], end: Sequence[float], margin: float) -> tuple[slice, slice]:
         """The rows and columns that can come within `margin` of the box between two points."""
-        touches = [
-            (high >= min(start[axis], end[axis]) - margin) & (low <= max(start[axis], end[axis]) + margin)
-            for axis, (low, high) in zip((0, 1, 0, 1), self._spans, strict=True)
-        ]
-        rows, columns = np.flatnonzero(touches[0] & touches[1]), np.flatnonzero(touches[2] & touches[3])
-        if not (rows.size and columns.size):
-            return slice(0), slice(0)
-        return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
+        slices = []
+        for per_x, per_y, offset in self._to_pixels:
+            ends = (per_x * start[0] + per_y * start[1] + offset, per_x * end[0] + per_y * end[1] + offset)
+            reach = margin * math.hypot(per_x, per_y) + 1
+            slices.append(slice(max(int(min(ends) - reach), 0), max(int(max(ends) + reach), 0)))
+        return slices[0], slices[1]
 
     def _near(
         self, start: Sequence[float], end: Sequence[float], margin: float
@@ -89,9 +90,11 @@ class _Body:
     def _oval(
         self, centre: Point, radii: Point, turn: float, squareness: float
     ) -> tuple[tuple[slice, slice], np.ndarray]:
+        """A window around an oval, and a distance from its centre that is 1 on its edge."""
         window = self._window(centre, centre, 1.2 * max(radii))
         x, y = _turned(self.x[window] - float(centre[0]), self.y[window] - float(centre[1]), turn)
-        return window, (abs(x / radii[0]) ** squareness + abs(y / radii[1]) ** squareness) ** (1 / squareness)
+        x, y = (x / radii[0]) ** 2, (y / radii[1]) ** 2
+        return window, np.sqrt((1 - squareness) * (x + y) + squareness * np.sqrt(x * x + y * y))
 
 
 def _chord(radius: float | np.ndarray, distance: np.ndarray) -> np.ndarray:
@@ -233,17 +236,17 @@ PARTS = tuple(_ANATOMY)
 
 def draw_phantom(part: str, rng: np.random.Generator) -> np.ndarray:
     """A uint8 radiograph (H, W) of one of PARTS, with a random size, pose, collimation and exposure."""
-    height = int(rng.integers(256, 353))
+    height = int(rng.integers(224, 305))
     is_trunk = part in ("chest", "pelvis")
     width = int(height * rng.uniform(*((0.9, 1.2) if is_trunk else (0.7, 1.0))))
     rows, columns = np.indices((height, width), dtype=np.float32)
     u, v = (2 * columns - width) / height, 2 * rows / height - 1
 
-    is_tight = rng.random() < 0.2  # A coned-down view shows little of what tells the parts apart.
-    extent, shift = (rng.uniform(0.45, 0.8), 0.25) if is_tight else (rng.uniform(0.9, 1.15), 0.05)
+    is_tight = rng.random() < 0.25  # A coned-down view shows little of what tells the parts apart.
+    extent, shift = (rng.uniform(0.35, 0.75), 0.35) if is_tight else (rng.uniform(0.9, 1.15), 0.05)
     x, y = _turned(u * extent, v * extent * rng.uniform(0.92, 1.08), rng.normal(0, 0.05 if is_trunk else 0.16))
     side = 1 if is_trunk or rng.random() < 0.5 else -1
-    body = _Body(side * x + rng.normal(0, shift / 2), y + rng.normal(0, shift), rng)
+    body = _Body(side * x + rng.normal(0, shift / 3), y + rng.normal(0, shift), rng)
     _ANATOMY[part](body)
 
     trabeculae = 1 + 0.08 * _smooth_noise(x.shape, 3, rng)
@@ -271,8 +274,8 @@ def write_phantoms(folder: Path, seed: int) -> tuple[Path, Path]:
     plan = [(split, part) for split, count in _IMAGES_PER_PART.items() for part in PARTS * count]
 
     def write_image(index: int) -> tuple[str, str, str]:
-        name, part = f"images/{index:03}.png", plan[index][1]
-        Image.fromarray(draw_phantom(part, np.random.default_rng([seed, index]))).save(folder / name, compress_level=1)
+        name, part = f"images/{index:03}.png", plan[index][1]  # Saved uncompressed, as noise hardly shrinks.
+        Image.fromarray(draw_phantom(part, np.random.default_rng([seed, index]))).save(folder / name, compress_level=0)
         return name, part, f"p{index // 2:03}"
 
     rows = list(parallel_map(write_image, range(len(plan))))

@@ -1,0 +1,167 @@
+import os
+from pathlib import Path
+
+import numpy as np
+import pydicom
+import pytest
+
+from ccm_gpu.data.dataset import load_dataset
+from ccm_gpu.errors import UserError
+
+IRMA_HEADER = "image_id;irma_code;05_class;05_irma_code_submask;06_class;06_irma_code;07_irma_code;08_irma_code\n"
+
+
+def touch(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+
+
+def test_class_folders(tmp_path, monkeypatch):
+    touch(tmp_path, "01/a.png", "1/deep/b.JPG", "1/Thumbs.db", "1/notes.txt", "loose.png", os.fsdecode(b"\xe9/c.png"))
+    monkeypatch.chdir(tmp_path)
+    dataset = load_dataset(Path())
+    assert dataset.images[:2] == [tmp_path / "01/a.png", tmp_path / "1/deep/b.JPG"]
+    assert dataset.names == ["01/a.png", "1/deep/b.JPG", "\\udce9/c.png"]
+    assert dataset.labels == ["01", "1", "\\udce9"]
+    assert dataset.patients is None
+    assert dataset.notes == [
+        "Files left out because they are not images: 1.",
+        "Images left out because they are in no class folder: 1.",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("names", "label", "cause"),
+    [
+        (["notes.txt"], None, "holds no images"),
+        (["a.png"], None, "no class folders"),
+        (["train/hand/a.png", "test/hand/b.png"], None, "name one of its folders"),
+        (["hand/a.png"], "BodyPartExamined", "holds no DICOM files"),
+        (["a.dcm"], "BodyPartExamined", "no readable DICOM file"),
+        (["a.dcm"], "BodyPartExamine", "not a DICOM tag; name one such as BodyPartExamined"),
+    ],
+)
+def test_folders_that_are_refused(tmp_path, names, label, cause):
+    touch(tmp_path, *names)
+    with pytest.raises(UserError, match=cause):
+        load_dataset(tmp_path, label)
+
+
+def test_dicom_files_in_class_folders_give_patients(tmp_path, write_dicom, picture):
+    for name, patient in [("foot/1", "A"), ("foot/2", "B"), ("hand/3", "A")]:
+        write_dicom(tmp_path / name, picture, PatientID=patient)
+    touch(tmp_path, "hand/4.png", "hand/5.dcm")
+    dataset = load_dataset(tmp_path)
+    assert dataset.labels == ["foot", "foot", "hand", "hand", "hand"]
+    assert dataset.patients[:3] == ["A", "B", "A"]
+    assert len(set(dataset.patients)) == 4
+
+
+@pytest.fixture
+def archive(tmp_path, write_dicom, picture):
+    files = [("HAND", "PA", "A", "1.1"), ("Hand", "", "", "1.1"), ("", "PA", "B", "1.2"), ("HAND", "LL", "", "1.3")]
+    for index, (part, view, patient, study) in enumerate(files):
+        code = pydicom.Dataset()
+        code.CodeMeaning = f"view {index}"
+        with pydicom.config.disable_value_validation():
+            tags = {"BodyPartExamined": part, "ViewPosition": view, "PatientID": patient, "StudyInstanceUID": study}
+            write_dicom(tmp_path / f"s/IM{index}", picture, ViewCodeSequence=[code], ImageType=["A", "B"], **tags)
+    touch(tmp_path, "s/broken.dcm")
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    ("label", "expected"),
+    [
+        ("BodyPartExamined", ["HAND", "HAND", None, "HAND"]),
+        ("(0018,0015)", ["HAND", "HAND", None, "HAND"]),
+        ("BodyPartExamined+ViewPosition", ["HAND+PA", None, None, "HAND+LL"]),
+        ("body part examined, 0018,5101", ["HAND+PA", None, None, "HAND+LL"]),
+        ("ViewCodeSequence", ["view 0", "view 1", "view 2", "view 3"]),
+        ("ImageType", ["A/B"] * 4),
+    ],
+)
+def test_labels_from_dicom_headers(archive, label, expected):
+    dataset = load_dataset(archive, label)
+    assert dataset.labels == expected
+    assert dataset.names == ["s/IM0", "s/IM1", "s/IM2", "s/IM3"]
+    assert dataset.patients == ["A", "A", "B", "1.3"]
+    assert [message.partition(": ")[0] for message in dataset.unreadable] == [str(archive / "s/broken.dcm")]
+
+
+@pytest.mark.parametrize(("studies", "expected"), [(["1.1", "1.1", "1.2"], ["1.1", "1.1", "1.2"]), (["1.1"] * 3, None)])
+def test_one_id_for_the_whole_archive_is_no_grouping(tmp_path, write_dicom, picture, studies, expected):
+    for index, study in enumerate(studies):
+        write_dicom(tmp_path / str(index), picture, Modality="CR", PatientID="SECRET", StudyInstanceUID=study)
+    dataset = load_dataset(tmp_path, "Modality")
+    assert dataset.patients == expected
+    (note,) = dataset.notes
+    assert "no grouping" in note
+    assert "SECRET" not in note
+
+
+@pytest.mark.parametrize(
+    ("table", "folder"),
+    [
+        ("codes.csv", "train.02"),
+        ("codes.csv", "train.02/train.02"),
+        ("Codes/codes.csv", "Training Data/train.02"),
+    ],
+)
+def test_irma_2009(tmp_path, table, folder):
+    touch(tmp_path, table, "another year/17.png", *(f"{folder}/{name}.png" for name in (17, "0018", 19)))
+    rows = [(17, "1121-127-700-500", "51"), (18, "1121-110-41a-700", "\\N"), (19, "1121-110-414-700", "06")]
+    (tmp_path / table).write_text(IRMA_HEADER + "".join(f"{a};{b};{c};x;\\N;\\N;\\N;{b}\r\n" for a, b, c in rows))
+    dataset = load_dataset(tmp_path / table)
+    assert dataset.labels == [code for _, code, _ in rows]
+    assert dataset.images == [tmp_path / folder / name for name in ("17.png", "0018.png", "19.png")]
+
+    dataset = load_dataset(tmp_path / table, label="05_class")
+    assert dataset.labels == ["51", "06"]
+    assert dataset.notes == ["Rows left out because their 05_class is \\N (no class): 1."]
+
+
+def test_irma_2007(tmp_path):
+    tmp_path /= "2007"  # Images are also looked for beside the table's folder.
+    tmp_path.mkdir()
+    (tmp_path / "codes.txt").write_text("   17 1121-127-700-500\n 1234 1123-211-500-000\n    9 1123-211-500-000\n")
+    with pytest.raises(UserError, match="none of its <image_id>"):
+        load_dataset(tmp_path / "codes.txt")
+    touch(tmp_path, "train/17.png", "train/1234.png")
+    dataset = load_dataset(tmp_path / "codes.txt")
+    assert dataset.names == ["train/17.png", "train/1234.png", "train/9.png"]
+    assert dataset.labels == ["1121-127-700-500", "1123-211-500-000", "1123-211-500-000"]
+
+
+def test_irma_2005_unpacked_twice_deep(tmp_path):
+    touch(tmp_path, "irma/irma/Train01/1.png", "irma/irma/Train02/2.png")
+    assert load_dataset(tmp_path / "irma").labels == ["Train01", "Train02"]
+
+
+@pytest.mark.parametrize(("split", "rows"), [("train", [0, 1, 2]), ("test", [3]), (None, [0, 1, 2, 3])])
+def test_medmnist(tmp_path, split, rows):
+    images, labels = np.arange(4 * 36, dtype=np.uint8).reshape(4, 6, 6), np.array([[3], [1], [10], [1]], np.uint8)
+    parts = {"train": slice(2), "val": slice(2, 3), "test": slice(3, 4)}
+    arrays = {f"{part}_images": images[span] for part, span in parts.items()}
+    np.savez(tmp_path / "set.npz", **arrays, **{f"{part}_labels": labels[span] for part, span in parts.items()})
+    dataset = load_dataset(tmp_path / "set.npz", split=split)
+    np.testing.assert_array_equal(dataset.images, images[rows])
+    assert dataset.labels == [["3", "1", "10", "1"][row] for row in rows]
+    assert dataset.names == [["train/0", "train/1", "val/0", "test/0"][row] for row in rows]
+
+
+@pytest.mark.parametrize(
+    ("arrays", "cause"),
+    [
+        ({"x": np.zeros(3)}, "no arrays train_images"),
+        ({"train_images": np.zeros((2, 8, 8)), "train_labels": np.zeros((2, 14))}, "several labels"),
+        ({"train_images": np.zeros((2, 8, 8, 8)), "train_labels": np.zeros(2)}, "2D images"),
+        ({"train_images": np.zeros((2, 8, 8)), "train_labels": np.zeros(3)}, "2 train images but 3 labels"),
+        ({"train_images": np.zeros((2, 8, 8)), "train_labels": np.array(["a", "b"], object)}, "pickled"),
+    ],
+)
+def test_other_npz_files_are_refused(tmp_path, arrays, cause):
+    np.savez(tmp_path / "set.npz", **arrays)
+    with pytest.raises(UserError, match=cause):
+        load_dataset(tmp_path / "set.npz")

@@ -1,0 +1,146 @@
+import openpyxl
+import pytest
+
+from ccm_gpu.data import tables
+from ccm_gpu.data.dataset import load_dataset
+from ccm_gpu.errors import UserError
+
+CLEAN = "path,label,patient,fold\nim/a.png,01,p1,0\nim/é b.png,1,p1,0\nim/c.png,NA,p2,1\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, name="labels.csv", **columns):
+        (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load_dataset(tmp_path / name, **columns)
+
+    return load
+
+
+def assert_is_clean(dataset, folder):
+    assert dataset.images == [folder / "im/a.png", folder / "im/é b.png", folder / "im/c.png"]
+    assert (dataset.labels, dataset.patients, dataset.folds) == (["01", "1", "NA"], ["p1", "p1", "p2"], ["0", "0", "1"])
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        CLEAN,
+        "\ufeff" + CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("\n", "\r"),
+        CLEAN.replace(",", "\t"),
+        "sep=;\n" + CLEAN.replace(",", ";"),
+        CLEAN.replace(",", " , "),
+        CLEAN.replace("path,label", " PATH ,Label\xa0"),
+        CLEAN.replace("\n", "\n\n,,,\n"),
+        CLEAN.replace("\n", ",,\n"),
+        "Export, March; radiology\n\n" + CLEAN,
+        CLEAN.replace("/", "\\"),
+        CLEAN.replace("im/c", "path,label,patient,fold\n./im/c"),
+        "\n".join('"' + line.replace(",", '";"') + '"' for line in CLEAN.splitlines()),
+        CLEAN.replace("fold", "fold,note").encode().replace(b",1\n", b",1,caf\xe9\n"),
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, load, text):
+    assert_is_clean(load(text), tmp_path)
+
+
+def test_other_column_names(tmp_path, load):
+    text = CLEAN.replace("path,label,patient", "File name,Région,MRN")
+    assert_is_clean(load(text, path_column="file_name", label="région", patient="mrn"), tmp_path)
+    with pytest.raises(UserError, match="no column 'who'"):
+        load(CLEAN, patient="who")
+
+
+def test_a_workbook_is_read_as_it_is_shown(tmp_path):
+    workbook = openpyxl.Workbook()
+    workbook.active.append(["About this file"])
+    sheet = workbook.create_sheet("labels")
+    rows = [["Title"], [], ["Path", "Label", "Patient", "Fold"], ["im/a.png", 1, "p1", 0], ["im/é b.png", 1.0, "p1", 0]]
+    for row in [*rows, [], ["im/c.png", "NA", "p2", 1, "a remark"]]:
+        sheet.append([None, *row])
+    sheet["C4"].number_format = "00"
+    workbook.save(tmp_path / "labels.xlsx")
+    assert_is_clean(load_dataset(tmp_path / "labels.xlsx"), tmp_path)
+
+    workbook.copy_worksheet(sheet)
+    workbook.save(tmp_path / "labels.xlsx")
+    with pytest.raises(UserError, match="on one sheet"):
+        load_dataset(tmp_path / "labels.xlsx")
+
+
+def test_spellings_and_repeats_are_merged_and_noted(load):
+    dataset = load("path,label\na,Hand\nb,hand\nc, hand\n./a,HAND\nd,fe\u0301mur\ne,fémur\nf,\\N\n")
+    assert dataset.names == ["a", "b", "c", "d", "e"]
+    assert dataset.labels == ["hand", "hand", "hand", "fémur", "fémur"]
+    assert (dataset.patients, dataset.folds) == (None, None)
+    assert dataset.notes == [
+        "Rows left out because their label is \\N (no class): 1.",
+        "Rows left out because they repeat an earlier row: 1.",
+        "Read 'Hand' as the label 'hand'.",
+    ]
+
+
+def test_patients(load):
+    dataset = load("path,label,patient\na,x,P1\nb,x,p1\nc,x,\nd,x,\n")
+    assert dataset.patients[0] == dataset.patients[1]
+    assert len(set(dataset.patients)) == 3
+    assert not set(load("path,label,patient\ne,x,P2\nf,x,p2\ng,x,\nh,x,\n").patients) & set(dataset.patients)
+
+    anonymous = load("path,label,patient,fold\na,x,SECRET,0\nb,y,SECRET,1\n")
+    assert anonymous.patients is None
+    assert "no grouping" in anonymous.notes[0]
+    assert "SECRET" not in anonymous.notes[0]
+
+
+def test_subset(load):
+    subset = load(CLEAN).subset([2, 0])
+    assert [image.name for image in subset.images] == ["c.png", "a.png"]
+    assert subset.names == ["im/c.png", "im/a.png"]
+    assert (subset.labels, subset.patients, subset.folds) == (["NA", "01"], ["p2", "p1"], ["1", "0"])
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("", "is empty"),
+        ("path,label\n", "lists no image"),
+        ("file;finding\na;b\n", "no header with the columns 'path' and 'label' .found: 'file, finding'"),
+        ("path,label,Label\na,b,c\n", "two columns named 'label'"),
+        ("title\npath,label\n\na,\n", "row 4 has an empty 'label'"),
+        ("path,label\n,x\n", "row 2 has no usable 'path'"),
+        ("path,label\na,#N/A\n", "row 2 has the spreadsheet error"),
+        ("path,label\na,hand, left\n", "row 2 has more cells"),
+        ('path,label,note\na,x,"5 inch\nb,y,\n', "row 2 has a stray quote"),
+        ("path,label\na,x\nb,x\n./a,y\n", "rows 2 and 4 list ./a with a different label"),
+        ("path,label,fold\na,x,0\na,x,1\n", "rows 2 and 3 list a with a different fold"),
+        ("path,label,fold\na,x,0\nb,x,\n", "row 3 has an empty 'fold'"),
+        (CLEAN + "d,x,P1,1\n", "rows 2 and 5 put one patient in folds 0 and 1"),
+        (CLEAN.encode("cp1252"), "row 3 is not UTF-8"),
+        (CLEAN.encode("utf-16"), "is not UTF-8"),
+    ],
+)
+def test_what_is_ambiguous_is_refused_with_its_row(load, text, cause):
+    with pytest.raises(UserError, match=rf"\A.*labels\.csv: .*{cause}.*; .*\Z"):
+        load(text)
+
+
+def test_other_files_and_limits(tmp_path, load, monkeypatch):
+    with pytest.raises(UserError, match="no such file or folder"):
+        load_dataset(tmp_path / "missing.csv")
+    with pytest.raises(UserError, match="save it as xlsx or CSV"):
+        load(b"\xd0\xcf\x11\xe0", "old.xls")
+    monkeypatch.setattr(tables, "MAX_ROWS", 3)
+    with pytest.raises(UserError, match="limit of 3 rows"):
+        load(CLEAN)
+    with (tmp_path / "huge.csv").open("wb") as sparse:
+        sparse.truncate(tables.MAX_TABLE_BYTES + 1)
+    with pytest.raises(UserError, match="limit of 500 MB"):
+        load_dataset(tmp_path / "huge.csv")
+
+
+def test_unifesp(unifesp):
+    dataset = load_dataset(unifesp)
+    assert len(dataset.images) == len(unifesp.read_text().splitlines()) - 1
+    assert all(image.is_file() for image in dataset.images)
+    assert len(set(dataset.folds)) == 5
