@@ -1,5 +1,6 @@
 """DATA as a folder: class folders, or DICOM files that carry their labels in their headers."""
 
+import re
 from pathlib import Path
 from typing import NamedTuple
 
@@ -10,6 +11,7 @@ from ccm_gpu.data.output import printable
 from ccm_gpu.errors import UserError, require
 from ccm_gpu.parallel import parallel_map
 
+_IRMA_2005_FOLDER = re.compile(r"(Train|Test)\d\d")
 _SPLIT_NAMES = {"train", "training", "val", "valid", "validation", "test", "testing"}
 
 
@@ -57,6 +59,8 @@ def _folder_labels(folder: Path, images: list[Path]) -> dict[Path, str]:
         not all(len(names) > 2 and names[0].lower() in _SPLIT_NAMES for names in parts.values()),
         "holds a training or test set and not class folders; name one of its folders",
     )
+    if all(_IRMA_2005_FOLDER.fullmatch(names[0]) for names in parts.values()):  # Train01 and Test01 are one class.
+        return {image: names[0][-2:] for image, names in parts.items()}
     return {image: printable(names[0]) for image, names in parts.items()}
 
 

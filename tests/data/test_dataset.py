@@ -136,7 +136,7 @@ def test_irma_2007(tmp_path):
 
 def test_irma_2005_unpacked_twice_deep(tmp_path):
     touch(tmp_path, "irma/irma/Train01/1.png", "irma/irma/Train02/2.png")
-    assert load_dataset(tmp_path / "irma").labels == ["Train01", "Train02"]
+    assert load_dataset(tmp_path / "irma").labels == ["01", "02"]
 
 
 @pytest.mark.parametrize(("split", "rows"), [("train", [0, 1, 2]), ("test", [3]), (None, [0, 1, 2, 3])])
