@@ -14,3 +14,7 @@ def require(condition: object, message: str) -> None:
 
 def require_choice(key: str, value: object, choices: Collection[object]) -> None:
     require(value in choices, f"{key}={value} is not known: choose one of {', '.join(map(str, choices))}")
+
+
+def require_whole(key: str, value: object, low: int, high: int) -> None:
+    require(type(value) is int and low <= value <= high, f"{key}={value} must be a whole number from {low} to {high:,}")

@@ -1,1 +1,7 @@
-"""Cues: the stages that turn an image into a vector."""
+"""Cues: the ways to turn an image into vectors. A new cue is one class, listed here under its config key."""
+
+from ccm_gpu.features.cooccurrence import CooccurrenceCue
+from ccm_gpu.features.cue import Cue
+from ccm_gpu.features.whole_image import NctuCue, ThumbnailCue
+
+CUES: dict[str, type[Cue]] = {"ccm": CooccurrenceCue, "nctu": NctuCue, "thumbnail": ThumbnailCue}

@@ -6,8 +6,12 @@ from torch import Tensor
 from ccm_gpu.ops.backend import fused
 from ccm_gpu.ops.grey_levels import N_LEVELS, class_moments, cluster_grey_levels, count_values, to_levels
 
+N_CLASSES = 8
 
-def coherence_moment(images: Tensor, n_classes: int = 8, *, big_fraction: float = 0.05, window: int = 3) -> Tensor:
+
+def coherence_moment(
+    images: Tensor, n_classes: int = N_CLASSES, *, big_fraction: float = 0.05, window: int = 3
+) -> Tensor:
     """Describe each k-means grey class by seven values: (B, 1, H, W) on the 0..255 scale -> (B, 7 * n_classes).
 
     Class by class from the darkest: its pixel count, mean and standard deviation; its numbers of big and of small

@@ -67,7 +67,7 @@ def _split_counts(counts: np.ndarray, low: np.ndarray) -> tuple[np.ndarray, ...]
             low[i, k] = byte = np.uint8(min(counts[i, k], 255))
             total, large = np.int32(total + byte), np.int32(large + (counts[i, k] > 255))
         low_sums[i] = total
-        n_large += large
+        n_large += int(large)
     found, n_large = np.empty((3, n_large), np.int64), 0
     for i in range(len(counts)):
         for k in range(counts.shape[1]):

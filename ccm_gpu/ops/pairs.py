@@ -3,6 +3,8 @@
 import math
 from collections.abc import Sequence
 from functools import lru_cache
+from itertools import product
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -67,12 +69,11 @@ def cooccurrence(
     if words.numel() == 0:
         return words.new_zeros(shape, dtype=torch.int32)
 
+    if fuzzy or scales is not None or points.is_floating_point() or distance_edges[-1] > LARGEST_TABLE_REACH:
+        images = zip(points, words, [None] * len(words) if scales is None else scales, strict=True)
+        return torch.stack([_accumulate(*image, n_clusters, *edges, fuzzy) for image in images]).view(shape)
     order = _reading_order(points)
     points, words = points.gather(1, order[..., None].expand(-1, -1, 2)), words.gather(1, order)
-    if fuzzy or scales is not None or points.is_floating_point() or distance_edges[-1] > LARGEST_TABLE_REACH:
-        scales = torch.ones_like(words) if scales is None else scales.gather(1, order)
-        images = zip(points.double(), words, scales.double(), strict=True)
-        return torch.stack([_accumulate(*image, n_clusters, *edges, fuzzy) for image in images]).view(shape)
     x, y = points.int().permute(2, 0, 1).contiguous()
     table = _sector_table(*edges, points.device)
     return count_pairs(x, y, words.int(), table, n_clusters, shape[3] * shape[4]).view(shape)
@@ -121,38 +122,58 @@ def count_pairs(x: Tensor, y: Tensor, words: Tensor, table: Tensor, n_clusters: 
     return counts
 
 
+class Pairs(NamedTuple):
+    first: Tensor
+    second: Tensor
+    distances: Tensor
+    angles: Tensor
+    sectors: Tensor
+
+
+def counted_pairs(
+    points: Tensor, scales: Tensor | None, distance_edges: Sequence[float], angle_edges: Sequence[float]
+) -> Pairs:
+    """Every pair of one image's points (N, 2) that falls in a sector."""
+    order = _reading_order(points[None])[0]
+    x, y = points[order].double().T
+    dx, dy = x - x[:, None], y - y[:, None]
+    squared = dx * dx + dy * dy
+    if scales is not None:
+        squared /= scales[order].double().outer(scales[order].double())
+    first, second = (squared <= distance_edges[-1] ** 2).triu(1).nonzero().T
+    distances, angles = squared[first, second].sqrt(), dy[first, second].atan2(dx[first, second]).rad2deg()
+    sectors = _sector(distances, angles, distance_edges, angle_edges)
+    kept = (sectors >= 0).nonzero()[:, 0]
+    return Pairs(*(values[kept] for values in (order[first], order[second], distances, angles, sectors)))
+
+
 def _accumulate(
     points: Tensor,
     words: Tensor,
-    scales: Tensor,
+    scales: Tensor | None,
     n_clusters: int,
     distance_edges: Sequence[float],
     angle_edges: Sequence[float],
     fuzzy: bool,
 ) -> Tensor:
     """One image's flat matrix, for the variants that no table of whole-pixel steps describes."""
-    (x, y), scales, words = points[words >= 0].T, scales[words >= 0], words[words >= 0]
-    dx, dy = x - x[:, None], y - y[:, None]
-    squared = (dx * dx + dy * dy) / (scales * scales[:, None])
-    first, second = (squared <= distance_edges[-1] ** 2).triu(1).nonzero().T
-    distances, angles = squared[first, second].sqrt(), dy[first, second].atan2(dx[first, second]).rad2deg()
-    sectors = _sector(distances, angles, distance_edges, angle_edges)
-    kept = (sectors >= 0).nonzero()[:, 0]
-    first, second = words[first[kept]], words[second[kept]]
+    present = words >= 0
+    pairs = counted_pairs(points[present], None if scales is None else scales[present], distance_edges, angle_edges)
+    word_pairs = words[present][pairs.first] * n_clusters + words[present][pairs.second]
     n_distances, n_angles = len(distance_edges) - 1, len(angle_edges) - 1
     if not fuzzy:
-        cells = (first * n_clusters + second) * n_distances * n_angles + sectors[kept]
+        cells = word_pairs * n_distances * n_angles + pairs.sectors
         return torch.bincount(cells, minlength=n_clusters**2 * n_distances * n_angles).int()
 
     # The angle axis is a half circle: past either end lies the other end, with the two words swapped.
     rings, wedges = _centres(distance_edges), _centres(angle_edges)
     wraps = angle_edges[-1] - angle_edges[0] == 180
     wedges = [wedges[-1] - 180, *wedges, wedges[0] + 180] if wraps else wedges
-    matrix = points.new_zeros(n_clusters**2 * n_distances * len(wedges))
-    for ring, ring_share in _share(distances[kept], rings):
-        for wedge, wedge_share in _share(angles[kept], wedges):
-            cells = ((first * n_clusters + second) * n_distances + ring) * len(wedges) + wedge
-            matrix.scatter_add_(0, cells, ring_share * wedge_share)
+    matrix = pairs.angles.new_zeros(n_clusters**2 * n_distances * len(wedges))
+    for (ring, ring_share), (wedge, wedge_share) in product(
+        _share(pairs.distances, rings), _share(pairs.angles, wedges)
+    ):
+        matrix.scatter_add_(0, (word_pairs * n_distances + ring) * len(wedges) + wedge, ring_share * wedge_share)
     matrix = matrix.view(n_clusters, n_clusters, n_distances, len(wedges))
     if wraps:
         before, matrix, after = matrix[..., :1].transpose(0, 1), matrix[..., 1:-1], matrix[..., -1:].transpose(0, 1)

@@ -83,7 +83,7 @@ def _update_and_choose_first(
 @njit(nogil=True, cache=True, error_model="numpy")
 def _choose_second(
     i: int, gradient: np.ndarray, row_i: np.ndarray, diagonal: np.ndarray, can_fall: np.ndarray, keys: np.ndarray
-) -> tuple[int, float]:
+) -> tuple[int, np.float32]:
     highest, own, zero = gradient[i], diagonal[i], np.float32(0)
     best, widest = np.int32(0), np.int32(0)
     for k in range(len(keys)):

@@ -1,0 +1,110 @@
+"""The command line. Paths and column names are ordinary arguments; every `key=value` goes to Hydra."""
+
+import argparse
+import os
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NoReturn
+
+from ccm_gpu.errors import UserError
+
+OVERRIDE = re.compile(r"\+{0,2}[A-Za-z_][\w.@/]*=")
+EPILOG = (
+    "Settings are key=value, after any command: method=ccm, device=cpu, seed=1, svm.C=10, tune=false. "
+    "docs/configuration.md lists them all."
+)
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}; see {self.prog} --help\n")
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="ccm-gpu", description="Learn to label radiographs, and find wrong labels.", epilog=EPILOG)
+    subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    data_help = "a folder of class folders, or a table with the columns path and label"
+    options: dict[str, tuple[list[str], dict[str, Any]]] = {
+        "MODEL": (["model"], {"metavar": "MODEL", "help": "a RUN folder, or its model.safetensors"}),
+        "DATA": (["data"], {"metavar": "DATA", "help": data_help}),
+        "IMAGE": (["images"], {"metavar": "IMAGE", "nargs": 1}),
+        "IMAGES": (["images"], {"metavar": "IMAGE_OR_FOLDER", "nargs": "+"}),
+        "test": (["--test"], {"metavar": "DATA", "help": "images to score the model on"}),
+        "in": (["--in"], {"dest": "data", "metavar": "DATA", "required": True, "help": data_help}),
+        "RUN": (["--out"], {"metavar": "RUN", "required": True, "help": "the folder for the results"}),
+        "RUN?": (["--out"], {"metavar": "RUN", "help": "the folder for the results (default: runs/demo)"}),
+        "CSV?": (["--out"], {"metavar": "FILE.csv", "help": "default: standard output"}),
+        "PNG": (["--out"], {"metavar": "FILE.png", "required": True}),
+        "PNG?": (["--out"], {"metavar": "FILE.png", "help": "also draw a contact sheet"}),
+        "irma": (
+            ["--irma-table"],
+            {"metavar": "FILE", "help": "the IRMA code table, for the official hierarchical error"},
+        ),
+    }
+    commands = {}
+    for name, signature, purpose in (
+        ("demo", "RUN?", "train and test on synthetic phantoms"),
+        ("train", "DATA test RUN irma", "train a model"),
+        ("crossval", "DATA RUN irma", "measure a method's error by cross-validation"),
+        ("evaluate", "MODEL DATA RUN irma", "score a model on labelled images"),
+        ("predict", "MODEL IMAGES CSV?", "label images"),
+        ("audit", "DATA RUN", "rank images by how likely their label is wrong"),
+        ("explain", "MODEL IMAGE PNG", "draw what a prediction rests on"),
+        ("similar", "MODEL IMAGE in PNG?", "list the labelled images most like one image"),
+        ("clear-cache", "", "empty the cache that sweeps share"),
+    ):
+        command = commands[name] = subparsers.add_parser(name, help=purpose, description=purpose, epilog=EPILOG)
+        for flags, details in map(options.__getitem__, signature.split()):
+            command.add_argument(*flags, type=Path, **details)
+        if "DATA" in signature or name == "similar":
+            command.add_argument("--label", metavar="NAME", help="the label column, or DICOM tags joined by +")
+            command.add_argument("--path-column", metavar="NAME", help="the column of file paths")
+            command.add_argument("--patient", metavar="NAME", help="the column, or DICOM tag, of patient ids")
+        if signature:
+            command.add_argument("--overwrite", action="store_true", help="replace what --out holds")
+    commands["similar"].add_argument("--top", type=int, default=10, help="how many images (default: %(default)s)")
+    for name in ("train", "crossval"):
+        commands[name].add_argument("-m", "--multirun", action="store_true", help="sweep over key=a,b,c")
+    return parser
+
+
+def parse(words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
+    """Split a command line into ordinary arguments and Hydra overrides."""
+    takes_value = {"--out", "--test", "--in", "--label", "--path-column", "--patient", "--irma-table"}
+    ordinary: list[str] = []
+    overrides: list[str] = []
+    for before, word in zip(["", *words], words, strict=False):
+        is_override = OVERRIDE.match(word) and before not in takes_value and not _is_input_path(word)
+        (overrides if is_override else ordinary).append(word)
+    return vars(_parser().parse_args(ordinary)), overrides
+
+
+def _is_input_path(word: str) -> bool:
+    """`a=b.png` is a path if it exists, but a folder that happens to be called `method=ccm` hides no setting."""
+    is_fixed_key = word.partition("=")[0] in ("method", "device", "seed", "svm.C", "tune") and "/" not in word
+    return not is_fixed_key and os.path.lexists(word)
+
+
+def main(words: Sequence[str] | None = None) -> int:
+    arguments, overrides = parse(sys.argv[1:] if words is None else words)
+    try:
+        from ccm_gpu.launch import launch  # torch takes a second or two, which --help should not wait for
+
+        launch(arguments, overrides)
+        sys.stdout.flush()
+    except UserError as error:
+        print(f"ccm-gpu: {error}", file=sys.stderr)
+        return 1
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        where = error.filename or arguments.get("out") or "output"
+        print(f"ccm-gpu: {where}: {error.strerror or error}; check the free space and permissions", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("ccm-gpu: interrupted", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,48 @@
+"""What a cue is: a description of each image, stages that are fitted and then encode it, and a kernel.
+
+A cue itself only holds settings. Its describer and stages are frozen dataclasses with just the settings that they
+use, so each one's `repr` says exactly which cached results it may share.
+"""
+
+from abc import ABC, abstractmethod
+from typing import ClassVar, Protocol
+
+from torch import Tensor
+
+from ccm_gpu.features.rows import Arrays, Rows
+
+
+class Describer(Protocol):
+    def __call__(self, images: Tensor, sizes: Tensor) -> Arrays:
+        """Describe a canvas of stretched images, learning nothing. Each tensor has one row an image."""
+
+
+class Stage(ABC):
+    uses_labels: ClassVar[bool] = False
+
+    def fit(self, rows: Rows, labels: Tensor, seed: int) -> Arrays:
+        """Learn the stage's state from the training rows."""
+        return {}
+
+    @abstractmethod
+    def encode(self, batch: Arrays, state: Arrays) -> Arrays: ...
+
+
+class Cue(ABC):
+    kernel: ClassVar[str]
+    parts: ClassVar[tuple[str, ...]] = ("vector",)  # the vectors that the last stage gives; each has its own weight
+
+    @abstractmethod
+    def describer(self) -> Describer: ...
+
+    @abstractmethod
+    def stages(self) -> list[Stage]: ...
+
+    @property
+    def is_histogram(self) -> bool:
+        """Whether the vectors are never negative, as the intersection and Hellinger kernels assume."""
+        return False
+
+    def virtual_samples(self) -> list[Stage]:
+        """Stages that each turn a description into that of one more training image."""
+        return []

@@ -1,0 +1,87 @@
+"""Cues of the whole image: NCTU's five features, and the small copy that the nearest-neighbour baseline compares."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import partial
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from ccm_gpu.errors import require, require_choice, require_whole
+from ccm_gpu.features.cue import Cue, Stage
+from ccm_gpu.features.rows import Arrays
+from ccm_gpu.features.vectors import Standardise
+from ccm_gpu.ops.canvas import resize_each
+from ccm_gpu.ops.coherence import N_CLASSES, coherence_moment
+from ccm_gpu.ops.correlogram import grey_correlogram
+from ccm_gpu.ops.gabor import gabor_features
+from ccm_gpu.ops.grey_levels import relative_normalisation
+from ccm_gpu.ops.layout import facade, fuzzy_histogram_layout
+
+NCTU_FEATURES = ("facade", "histogram", "coherence", "correlogram", "gabor")
+
+
+@dataclass(frozen=True)
+class NctuDescriber:
+    features: tuple[str, ...]
+    coherence_classes: int
+
+    def __call__(self, images: Tensor, sizes: Tensor) -> Arrays:
+        coherence = partial(coherence_moment, n_classes=self.coherence_classes)
+        functions: list[Callable] = [facade, fuzzy_histogram_layout, coherence, grey_correlogram, gabor_features]
+        normalised = relative_normalisation(images, sizes)
+        chosen = [function for name, function in zip(NCTU_FEATURES, functions, strict=True) if name in self.features]
+        return {"vector": torch.cat([function(normalised) for function in chosen], dim=1)}
+
+
+@dataclass
+class NctuCue(Cue):
+    """The keys `nctu.*`."""
+
+    kernel: ClassVar[str] = "rbf"
+
+    features: list[str] = field(default_factory=lambda: list(NCTU_FEATURES))
+    coherence_classes: int = N_CLASSES
+
+    def __post_init__(self) -> None:
+        require(self.features, f"nctu.features is empty: choose some of {', '.join(NCTU_FEATURES)}")
+        for name in self.features:
+            require_choice("nctu.features", name, NCTU_FEATURES)
+        require_whole("nctu.coherence_classes", self.coherence_classes, 2, 64)
+
+    def describer(self) -> NctuDescriber:
+        return NctuDescriber(tuple(self.features), self.coherence_classes)
+
+    def stages(self) -> list[Stage]:
+        return [Standardise()]
+
+
+@dataclass(frozen=True)
+class ThumbnailDescriber:
+    side: int
+
+    def __call__(self, images: Tensor, sizes: Tensor) -> Arrays:
+        return {"vector": resize_each(images, sizes, (self.side, self.side)).flatten(1)}
+
+
+@dataclass
+class ThumbnailCue(Cue):
+    """The keys `thumbnail.*`."""
+
+    kernel: ClassVar[str] = "rbf"
+
+    side: int = 32
+
+    def __post_init__(self) -> None:
+        require_whole("thumbnail.side", self.side, 1, 256)
+
+    @property
+    def is_histogram(self) -> bool:
+        return True
+
+    def describer(self) -> ThumbnailDescriber:
+        return ThumbnailDescriber(self.side)
+
+    def stages(self) -> list[Stage]:
+        return []

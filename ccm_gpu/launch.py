@@ -1,0 +1,120 @@
+"""The one `hydra.main`, through which every command runs, once or as a sweep."""
+
+import os
+import re
+import sys
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import hydra
+import torch
+from hydra.core.hydra_config import HydraConfig
+from hydra.errors import HydraException, MissingConfigException
+from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
+
+from ccm_gpu.errors import UserError, require
+from ccm_gpu.features import CUES
+from ccm_gpu.methods import CONFIGS, METHOD_KEYS, RUN_KEYS, compose, plain_config, root_key
+from ccm_gpu.model.cache import CacheSettings, DiskCache, cache_folder
+from ccm_gpu.progress import monitored
+from ccm_gpu.workflows import crossval, demo, inspection, predict, results, sweep, train
+from ccm_gpu.workflows.job import Arguments, Job
+
+WRITE_A_RUN = {"train": train.train, "evaluate": train.evaluate, "crossval": crossval.crossval, "audit": crossval.audit}
+USE_A_MODEL = {"predict": predict.predict, "explain": inspection.explain, "similar": inspection.similar}
+MODEL_KEYS = {"method", "experiment", *METHOD_KEYS, *CUES} - {"seed"}
+
+
+def launch(parsed: dict[str, Any], overrides: list[str]) -> None:
+    arguments = Arguments(**parsed)
+    if arguments.command == "clear-cache":
+        print(f"{cache_folder()}: removed {DiskCache(CacheSettings(), torch.device('cpu')).clear()} entries")
+        return
+    for override in overrides if arguments.model else ():
+        require(
+            root_key(override) not in MODEL_KEYS,
+            f"{override}: a trained model's settings are fixed; drop it, or train anew",
+        )
+    if arguments.multirun:
+        _run_sweep(arguments, overrides)
+        return
+    # The work runs after Hydra returns, since Hydra would add a line of its own to any error.
+    configs: list[DictConfig] = []
+    with _hydra_errors():
+        _run_hydra(configs.append, "apply" if arguments.model else "train", overrides)
+        config = plain_config(configs[0])
+    _run(Job(arguments, config), overrides)
+
+
+def _run_sweep(arguments: Arguments, overrides: list[str]) -> None:
+    # Jobs may run in another folder, or on another machine that mounts the same files.
+    paths = {name: getattr(arguments, name) for name in ("data", "test", "out", "irma_table")}
+    arguments = replace(arguments, **{name: path.absolute() for name, path in paths.items() if path})
+    assert arguments.out is not None
+    sweep.start_sweep(arguments)
+
+    def run_job(config: DictConfig) -> None:
+        own_overrides = list(HydraConfig.get().overrides.task)
+        sweep.run_job(WRITE_A_RUN[arguments.command], arguments, plain_config(config), own_overrides)
+
+    try:
+        with _hydra_errors():
+            _run_hydra(run_job, "train", [*overrides, "--multirun"])
+    except (UserError, OSError):
+        raise
+    except Exception as error:  # a launcher gave up, perhaps on a lost worker; the finished jobs still count
+        sweep.finish_sweep(arguments.out, stopped_by=type(error).__name__)
+    sweep.finish_sweep(arguments.out)
+
+
+def _run_hydra(task: Callable[[DictConfig], None], config_name: str, words: list[str]) -> None:
+    @hydra.main(config_path=CONFIGS, config_name=config_name, version_base="1.3")
+    def ccm_gpu(config: DictConfig) -> None:
+        task(config)
+
+    argv, sys.argv = sys.argv, ["ccm-gpu", *words]
+    # Hydra keeps its own files in a folder apart, since it would interpolate a `${` in the name of RUN.
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ.update(HYDRA_FULL_ERROR="1", CCM_GPU_HYDRA_DIR=scratch)
+        try:
+            ccm_gpu()
+        finally:
+            sys.argv = argv
+
+
+@contextmanager
+def _hydra_errors() -> Iterator[None]:
+    try:
+        yield
+    except (HydraException, OmegaConfBaseException) as error:
+        raise UserError(_one_line(error)) from error
+
+
+def _run(job: Job, overrides: list[str]) -> None:
+    arguments = job.arguments
+    if arguments.command == "demo":
+        shared = [override for override in overrides if root_key(override) in {*RUN_KEYS, "seed", "tune"}]
+        demo.demo(job, compose(["method=ccm", *shared]))
+    elif arguments.command in USE_A_MODEL:
+        with monitored():
+            USE_A_MODEL[arguments.command](job)
+    else:
+        with monitored():
+            metrics = WRITE_A_RUN[arguments.command](job)
+        results.announce(job, metrics)
+
+
+def _one_line(error: Exception) -> str:
+    first_line = str(error).strip().splitlines()[0]
+    if isinstance(error, MissingConfigException) and error.options:
+        return f"{str(error.missing_cfg_file).replace('/', '=')} is not known: choose one of {', '.join(error.options)}"
+    if unknown := re.match(r"Could not override '(.*?)'", first_line):
+        return f"{unknown[1]} is no config key here: check its spelling and method= in docs/configuration.md"
+    if first_line.startswith("Ambiguous value"):
+        return f"{first_line}: add -m to sweep, or write a list as [a,b]"
+    cause = f" ({str(error.__cause__).splitlines()[0]})" if isinstance(error.__cause__, OmegaConfBaseException) else ""
+    return f"{first_line}{cause}: see docs/configuration.md"

@@ -1,0 +1,127 @@
+"""The image classifier as a scikit-learn estimator, and saving and loading it."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+from torch import Tensor
+
+from ccm_gpu.data.images import ImageSource
+from ccm_gpu.errors import require
+from ccm_gpu.features.describe import Described
+from ccm_gpu.model.method import Method
+from ccm_gpu.model.predictor import STREAMED_AT_ONCE
+from ccm_gpu.model.splits import linked_groups
+from ccm_gpu.model.storage import flatten, load_model, model_file, restore, save_model
+from ccm_gpu.model.training import train
+from ccm_gpu.ops.backend import resolve_device
+from ccm_gpu.parallel import spans
+from ccm_gpu.svm.estimator import decision_values, encode_labels
+
+
+class ImageClassifier(ClassifierMixin, BaseEstimator):
+    """Labels images: paths, or arrays or tensors of any sizes. `ccm_gpu.make_classifier` builds one by name.
+
+    Every config key is a parameter, with `__` for the dot: `svm__C`, `ccm__n_points`, `tune`, `seed`.
+
+    Attributes:
+        classes_: the sorted labels.
+        model_: the trained model; `model_.cost` is the C that was chosen.
+    """
+
+    def __init__(self, method: Method, device: str = "auto") -> None:
+        self.method = method
+        self.device = device
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array, tags.input_tags.three_d_array, tags.input_tags.string = False, True, True
+        return tags
+
+    def __repr__(self, N_CHAR_MAX: int = 0) -> str:
+        return f"ImageClassifier({self.method.name!r}, device={self.device!r})"
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        params = super().get_params(deep=False)
+        for key, value in self.method.to_config().items() if deep else ():
+            params |= {f"{key}__{name}": v for name, v in value.items()} if isinstance(value, dict) else {key: value}
+        return params
+
+    def set_params(self, **params: Any) -> Self:
+        super().set_params(**{name: params.pop(name) for name in ("method", "device") if name in params})
+        config, known = self.method.to_config(), self.get_params()
+        for name, value in params.items():
+            require(name in known, f"{name} is no parameter of this classifier: see get_params()")
+            section, _, key = name.rpartition("__")
+            # Grids are often NumPy arrays, whose values JSON could not save.
+            (config[section] if section else config)[key] = value.tolist() if hasattr(value, "tolist") else value
+        if params:
+            self.method = Method.from_config(config)
+        return self
+
+    def fit(self, X: Iterable[ImageSource], y: Any, groups: Any = None) -> Self:
+        """Train. `groups` names each image's patient; the inner folds keep a patient's images together."""
+        images, y = _as_list(X), column_or_1d(y.cpu() if isinstance(y, Tensor) else y, warn=True)
+        require(len(images) == len(y), f"there are {len(images)} images but {len(y)} labels")
+        patients = None if groups is None else groups.tolist() if hasattr(groups, "tolist") else list(groups)
+        require(patients is None or len(patients) == len(y), "groups must have one value for each image")
+        classes, labels = encode_labels(y)
+        described = _readable(self.method.reader(resolve_device(self.device))(images))
+        fit = train(self.method, described, labels, linked_groups(described.fingerprints, patients))
+        self.model_, self.classes_ = fit.model(classes.tolist()), classes
+        return self
+
+    def predict(self, X: Iterable[ImageSource]) -> np.ndarray:
+        best = self._scores(X).argmax(1).numpy()
+        return self.classes_[best]
+
+    def decision_function(self, X: Iterable[ImageSource]) -> np.ndarray:
+        return decision_values(self._scores(X))
+
+    @available_if(lambda self: self.method.tune)
+    def predict_proba(self, X: Iterable[ImageSource]) -> np.ndarray:
+        """Probabilities (N, K), calibrated on the inner folds. They need `tune=True`."""
+        scores = self._scores(X)
+        assert self.model_.calibration, "the classifier was fitted with tune=False"
+        return self.model_.calibration.probabilities(scores).numpy()
+
+    def _scores(self, X: Iterable[ImageSource]) -> Tensor:
+        check_is_fitted(self)
+        images, device = _as_list(X), resolve_device(self.device)
+        if self.model_.device != device:
+            self.model_ = restore(*flatten(self.model_), device)
+        chunks = (_readable(self.model_.reader(images[rows])) for rows in spans(len(images), STREAMED_AT_ONCE))
+        return torch.cat([torch.empty(0, len(self.classes_)), *map(self.model_.scores, chunks)])
+
+
+def _as_list(images: Any) -> list[ImageSource]:
+    is_one_image = isinstance(images, str | os.PathLike) or getattr(images, "ndim", None) == 2
+    require(not is_one_image, "give a list of images, or an array (N, H, W); put a single image in a list")
+    return list(images)
+
+
+def _readable(described: Described) -> Described:
+    require(not described.problems, "\n".join(described.problems.values()))
+    return described
+
+
+def save(model: ImageClassifier, path: str | os.PathLike) -> None:
+    """Write a fitted classifier to one file, atomically. A folder gets a `model.safetensors`."""
+    require(isinstance(model, ImageClassifier), f"only an image classifier can be saved, not a {type(model).__name__}")
+    check_is_fitted(model)
+    save_model(model.model_, model_file(Path(path)))
+
+
+def load(path: str | os.PathLike, device: str = "auto") -> ImageClassifier:
+    """Open a model file, or the RUN folder that holds one."""
+    model = load_model(Path(path), resolve_device(device))
+    classifier = ImageClassifier(model.method, device)
+    classifier.model_, classifier.classes_ = model, np.array(model.classes)
+    return classifier

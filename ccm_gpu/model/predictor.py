@@ -1,0 +1,47 @@
+"""A trained model. It needs neither scikit-learn nor Hydra, so that labelling one file starts quickly."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from ccm_gpu.features.describe import Described, Reader
+from ccm_gpu.features.rows import Arrays
+from ccm_gpu.model.calibration import Calibration
+from ccm_gpu.model.decision import Decision
+from ccm_gpu.model.encoder import Encoding, encode
+from ccm_gpu.model.method import Method
+
+STREAMED_AT_ONCE = 1024  # images; this bounds the memory of prediction
+
+
+@dataclass(frozen=True)
+class Model:
+    method: Method
+    classes: list
+    states: dict[str, list[Arrays]]  # by cue and stage, for the cues that have a weight
+    decision: Decision
+    calibration: Calibration | None
+    solver: str
+    cost: float
+
+    @property
+    def device(self) -> torch.device:
+        return self.decision.bias.device
+
+    @property
+    def reader(self) -> Reader:
+        """Describes images with only the cues that have a weight."""
+        reader = self.method.reader(self.device)
+        return replace(reader, describers={cue: reader.describers[cue] for cue in self.states})
+
+    def encodings(self, described: Described) -> dict[str, Encoding]:
+        return {
+            cue: Encoding("", partial(encode, self.method.cues[cue].stages(), states, described.cues[cue]), self.device)
+            for cue, states in self.states.items()
+        }
+
+    def scores(self, described: Described) -> Tensor:
+        """Decision values (N, K), on the CPU."""
+        return self.decision.scores(self.encodings(described))

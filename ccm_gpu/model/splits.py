@@ -1,0 +1,59 @@
+"""The one splitter, for tuning, calibration, `crossval` and `audit`."""
+
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Iterable, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ccm_gpu.errors import require
+
+
+def linked_groups(fingerprints: Tensor, patients: Iterable[Hashable] | None) -> Tensor:
+    """Number the groups of images that must stay together: those linked by a patient or by identical pixels.
+
+    >>> linked_groups(torch.tensor([7, 8, 8, 9]), ["a", "a", "b", "c"])
+    tensor([0, 0, 0, 3])
+    """
+    leader = list(range(len(fingerprints)))
+
+    def find(row: int) -> int:
+        while leader[row] != row:
+            leader[row] = leader[leader[row]]
+            row = leader[row]
+        return row
+
+    for values in (fingerprints.tolist(), [] if patients is None else patients):
+        first: dict[Hashable, int] = {}
+        for row, value in enumerate(values):
+            earlier, later = sorted((find(first.setdefault(value, row)), find(row)))
+            leader[later] = earlier
+    return torch.tensor([find(row) for row in range(len(leader))])
+
+
+def stratified_folds(labels: Tensor, groups: Tensor, n_folds: int, seed: int) -> Tensor:
+    """Each image's fold. Groups stay whole, and each class is spread as evenly as they allow.
+
+    With fewer groups than folds, there are as many folds as groups.
+    """
+    members: dict[int, list[int]] = defaultdict(list)
+    for group, label in zip(groups.tolist(), labels.tolist(), strict=True):
+        members[group].append(label)
+    require(
+        len(members) > 1,
+        "all images belong to one patient or are identical, so none can be held out: add others, or use tune=false",
+    )
+    class_sizes = Counter(labels.tolist())
+    rarest = {group: min(own, key=class_sizes.__getitem__) for group, own in members.items()}
+    shuffled: Sequence[int] = np.random.default_rng(seed).permutation(list(members)).tolist()
+
+    held: list[Counter[int]] = [Counter() for _ in range(n_folds)]
+    totals, fold_of = [0] * n_folds, {}
+    # Rare classes and large groups go first, while every fold still has room for them.
+    for group in sorted(shuffled, key=lambda group: (class_sizes[rarest[group]], -len(members[group]))):
+        fold = min(range(n_folds), key=lambda fold: (held[fold][rarest[group]], totals[fold]))
+        held[fold].update(members[group])
+        totals[fold] += len(members[group])
+        fold_of[group] = fold
+    return torch.tensor([fold_of[group] for group in groups.tolist()])

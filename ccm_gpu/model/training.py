@@ -1,0 +1,190 @@
+"""Training: fit the cues, choose the settings and calibrate on inner folds, then refit on everything."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import chain
+
+import torch
+from torch import Tensor
+
+from ccm_gpu.features.cue import Cue
+from ccm_gpu.features.describe import Described
+from ccm_gpu.features.rows import Rows, collect, digest
+from ccm_gpu.model.cache import NO_CACHE, Cache
+from ccm_gpu.model.calibration import Calibration, LabelNoise, fit_sharpness
+from ccm_gpu.model.decision import Term
+from ccm_gpu.model.encoder import Encoder
+from ccm_gpu.model.machines import Encodings, ExactMachine, Grams, LinearMachine, Machine, NearestMachine, Solved
+from ccm_gpu.model.method import Method
+from ccm_gpu.model.predictor import Model
+from ccm_gpu.model.splits import stratified_folds
+from ccm_gpu.model.tuning import Choice, search
+from ccm_gpu.progress import timed
+from ccm_gpu.svm.exact import DEFAULT_C
+
+MOST_SEARCHED_IMAGES = 4000  # the search for settings runs on a sample of a larger training set
+CLEANING_ROUNDS = 2
+
+
+@dataclass(frozen=True)
+class Fit:
+    method: Method
+    solver: str
+    choice: Choice
+    encoders: dict[str, Encoder]
+    solved: Solved
+    calibration: Calibration | None
+
+    def scores(self, described: Described) -> Tensor:
+        return self.solved.scores(
+            {cue: encoder.encoding(described.cues[cue]) for cue, encoder in self.encoders.items()}
+        )
+
+    def model(self, classes: list) -> Model:
+        states = {cue: encoder.states for cue, encoder in self.encoders.items()}
+        return Model(
+            self.method, classes, states, self.solved.decision(), self.calibration, self.solver, self.choice.cost
+        )
+
+
+def train(
+    method: Method, described: Described, labels: Tensor, groups: Tensor, cache: Cache = NO_CACHE, clean: bool = False
+) -> Fit:
+    """Train on labels 0 to K - 1, each of which occurs.
+
+    With `clean`, images whose out-of-fold scores speak against their label are left out, as `audit` needs.
+    """
+    trainer = _Trainer(method, described, labels, cache)
+    choice, calibration = Choice(0.0, trainer.default_terms(), method.svm.C or DEFAULT_C), None
+    if method.tune:
+        trainer.folds = stratified_folds(labels, groups, method.inner_folds, method.seed)[trainer.source]
+        if trainer.solver != "nearest":
+            with timed("tune"):
+                choice = trainer.search(choice.terms)
+    machine = trainer.machine(trainer.encodings, choice.terms)
+    if method.tune:
+        for _ in range(CLEANING_ROUNDS if clean else 0):
+            rows, scores = trainer.out_of_fold(machine, choice.cost)
+            suspects = rows[LabelNoise.fit(scores, labels[rows]).chance_wrong(scores, labels[rows]) > 0.5]
+            trainer.trusted = ~torch.isin(trainer.source, suspects)
+        rows, scores = trainer.out_of_fold(machine, choice.cost)
+        calibration = Calibration.fit(scores, labels[rows])
+    used = {term.cue: trainer.encoders[term.cue] for term in choice.terms}
+    return Fit(method, trainer.solver, choice, used, machine.fit(trainer.weights(), choice.cost), calibration)
+
+
+def _with_virtual_samples(cue: Cue, rows: Rows) -> Rows:
+    stages = cue.virtual_samples()
+    if not stages:
+        return rows
+    batches = chain(rows.batches(dict), *(rows.batches(partial(stage.encode, state={})) for stage in stages))
+    arrays = collect(batches, len(rows) * (1 + len(stages)), rows.device, "Virtual samples")
+    return Rows(arrays, rows.device, digest(rows.key, stages))
+
+
+class _Trainer:
+    """One training set. Its rows are the images, followed by their virtual samples."""
+
+    def __init__(self, method: Method, described: Described, labels: Tensor, cache: Cache) -> None:
+        self.method, self.cache, self.n_images, self.n_classes = method, cache, len(labels), int(labels.max()) + 1
+        self.rows = {name: _with_virtual_samples(cue, described.cues[name]) for name, cue in method.cues.items()}
+        self.source = torch.arange(len(next(iter(self.rows.values())))) % self.n_images
+        self.labels = labels[self.source]
+        self.folds = torch.zeros_like(self.source)
+        self.trusted = torch.ones_like(self.source, dtype=torch.bool)
+        self.solver = method.svm.solver_for(len(self.source))
+        self.encoders = {name: self._encoder(name, rows, self.labels) for name, rows in self.rows.items()}
+        self.encodings = {name: encoder.encoding(self.rows[name]) for name, encoder in self.encoders.items()}
+        self.grams: Grams | None = {} if len(self.source) <= MOST_SEARCHED_IMAGES else None
+        self._refitted: dict[int, Encodings] = {}
+
+    def _encoder(self, cue: str, rows: Rows, labels: Tensor) -> Encoder:
+        return Encoder(self.method.cues[cue].stages(), rows, labels, self.method.seed, self.cache)
+
+    def weights(self) -> Tensor:
+        sizes = self.labels.bincount().double()
+        balance = (sizes.mean() / sizes)[self.labels] if self.method.svm.balanced else 1.0
+        return self.trusted.double() * balance
+
+    def default_terms(self) -> tuple[Term, ...]:
+        """Every vector of every cue, at equal weights."""
+        parts = [(name, part) for name, cue in self.method.cues.items() for part in cue.parts]
+        terms = []
+        for cue, part in parts:
+            kernel = self.method.kernel_of(cue)
+            if kernel.name == "intersection" and self.solver == "linear":
+                kernel = replace(kernel, name="hellinger")
+            if kernel.has_gamma and self.method.svm.gamma is None:
+                kernel = replace(kernel, gamma=self.encodings[cue].typical_gamma(part, kernel))
+            terms.append(Term(cue, part, kernel, 1 / len(parts)))
+        return tuple(terms)
+
+    def machine(self, encodings: Encodings, terms: Sequence[Term]) -> Machine:
+        arguments = (self.method, encodings, terms, self.labels, self.n_classes)
+        if self.solver == "linear":
+            return LinearMachine(*arguments)
+        return NearestMachine(*arguments) if self.solver == "nearest" else ExactMachine(*arguments, self.grams)
+
+    def _views(self, folds: Tensor) -> Iterator[tuple[Encodings, Tensor]]:
+        """Encodings of all rows, each with masks (S, n) of the inner folds that it may score.
+
+        Folds share the stages that never see a label. A stage that does is fitted again without each fold.
+        """
+        if not any(encoder.uses_labels for encoder in self.encoders.values()):
+            yield self.encodings, self.folds == folds[:, None]
+            return
+        for fold in folds.tolist():
+            if fold not in self._refitted:
+                kept = (self.folds != fold).nonzero()[:, 0]
+                encoders = {
+                    cue: self._encoder(cue, rows.subset(kept), self.labels[kept]) for cue, rows in self.rows.items()
+                }
+                self._refitted[fold] = {cue: encoder.encoding(self.rows[cue]) for cue, encoder in encoders.items()}
+            yield self._refitted[fold], (self.folds == fold)[None]
+
+    def _scored(self, rows: Tensor, folds: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
+        """Of out-of-fold `scores` (costs, rows, K), keep the real images in `folds` whose class was in training."""
+        labels, own_folds = self.labels[rows], self.folds[rows]
+        counts = torch.zeros(self.method.inner_folds, self.n_classes)
+        counts.index_put_((own_folds, labels), self.trusted[rows].float(), accumulate=True)
+        learned = (counts.sum(0) - counts > 0)[own_folds]
+        scores = torch.where(learned, scores, scores.amin(2, keepdim=True))  # a class without examples must not win
+        kept = (rows < self.n_images) & torch.isin(own_folds, folds) & learned[torch.arange(len(rows)), labels]
+        return rows[kept], scores[:, kept]
+
+    def out_of_fold(self, machine: Machine, cost: float) -> tuple[Tensor, Tensor]:
+        """Images, and their scores from machines that were trained without their fold."""
+        # With more images than the exact solver takes, one fold is plenty.
+        folds = self.folds.unique()[
+            : 1 if len(self.source) > MOST_SEARCHED_IMAGES and self.solver == "linear" else None
+        ]
+        scores = torch.zeros(1, len(self.source), self.n_classes)
+        with timed("tune"):
+            for encodings, masks in self._views(folds):
+                own = machine if encodings is self.encodings else self.machine(encodings, machine.terms)
+                scores += own.held_out_scores(masks, self.weights(), [cost])
+        rows, scores = self._scored(torch.arange(len(self.source)), folds, scores)
+        return rows, scores[0]
+
+    def search(self, terms: Sequence[Term]) -> Choice:
+        shuffled = torch.randperm(len(self.source), generator=torch.Generator().manual_seed(self.method.seed))
+        rows = shuffled[:MOST_SEARCHED_IMAGES].sort().values
+        folds, weights = self.folds[rows].unique(), self.weights()[rows]
+        views = [(encodings, masks[:, rows]) for encodings, masks in self._views(folds)]
+        grams = self.grams
+        if grams is None:
+            grams = {}
+            views = [({cue: whole.subset(rows) for cue, whole in view.items()}, masks) for view, masks in views]
+
+        def trial(terms: tuple[Term, ...], costs: Sequence[float]) -> Choice:
+            scores = torch.zeros(len(costs), len(rows), self.n_classes)
+            for encodings, masks in views:
+                machine = ExactMachine(self.method, encodings, terms, self.labels[rows], self.n_classes, grams)
+                scores += machine.held_out_scores(masks, weights, costs)
+            scored, scores = self._scored(rows, folds, scores)
+            losses = [round(fit_sharpness(one, self.labels[scored])[1], 3) for one in scores]
+            loss, _, cost = min((loss, abs(cost - DEFAULT_C), cost) for loss, cost in zip(losses, costs, strict=True))
+            return Choice(loss, terms, cost)
+
+        return search([replace(term, weight=1.0) for term in terms], self.method.svm, trial)

@@ -1,0 +1,43 @@
+"""The command `demo`: train and test on drawn phantoms, with no download."""
+
+import shlex
+import sys
+from dataclasses import replace
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from ccm_gpu.data.phantoms import write_phantoms
+from ccm_gpu.errors import require
+from ccm_gpu.progress import monitored
+from ccm_gpu.workflows.job import Job
+from ccm_gpu.workflows.results import summary
+from ccm_gpu.workflows.run_folder import check_run_folder
+from ccm_gpu.workflows.train import train
+
+
+def demo(job: Job, paper_config: dict[str, Any]) -> None:
+    """Train the job's method in RUN and, unless it is the same, the paper's in RUN/ccm."""
+    numbered = (Path("runs", "demo" if number == 1 else f"demo-{number}") for number in count(1))
+    run = job.arguments.out or next(path for path in numbered if not path.exists())
+    check_run_folder(replace(job.arguments, out=run))
+    phantoms = run / "phantoms"
+    require(
+        job.arguments.overwrite or not phantoms.exists(),
+        f"{phantoms}: exists; choose another --out, or add --overwrite",
+    )
+    print(
+        "Drawing synthetic phantoms. They only resemble radiographs, so the errors below say little.", file=sys.stderr
+    )
+    data, test = write_phantoms(phantoms, job.method.seed)
+    runs = (
+        {run: job.config} if job.method.name == paper_config["name"] else {run / "ccm": paper_config, run: job.config}
+    )
+    for out, config in runs.items():
+        with monitored():
+            metrics = train(Job(replace(job.arguments, data=data, test=test, out=out), config))
+        print(summary(metrics | {"scored_on": "synthetic test images"}))
+    model, image = shlex.quote(str(run)), shlex.quote(str(phantoms / "images/359.png"))
+    print(f"Report: {run / 'report.html'}")
+    print(f"Next, try: ccm-gpu predict {model} {image}")
+    print("Or on your own images: ccm-gpu crossval FOLDER_OF_CLASS_FOLDERS --out runs/mine")

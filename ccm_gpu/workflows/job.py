@@ -1,0 +1,89 @@
+"""What one command was asked to do: its ordinary arguments, and the config keys that don't shape the model."""
+
+from dataclasses import dataclass, field, fields, is_dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from ccm_gpu.data.irma import CodeTree
+from ccm_gpu.errors import require, require_whole
+from ccm_gpu.model.cache import NO_CACHE, CacheSettings, DiskCache
+from ccm_gpu.model.method import Method
+from ccm_gpu.ops.backend import resolve_device
+from ccm_gpu.svm.exact import LIBRARIES, binary_svc
+
+
+@dataclass
+class DataSettings:
+    skip_unreadable: bool = False
+    folds: int = 5  # of `crossval` and `audit`, when DATA has no fold column
+    use_fold_column: bool = True
+
+
+@dataclass
+class ReportSettings:
+    thumbnails: bool = True
+
+
+@dataclass
+class ReviewSettings:
+    target_error: float | None = None  # mark predictions for review until the rest are expected to err this rarely
+
+
+@dataclass
+class RunSettings:
+    device: str = "auto"
+    shards: int = 0  # Ray workers that share the reading and labelling of images; 0 needs no Ray
+    data: DataSettings = field(default_factory=DataSettings)
+    report: ReportSettings = field(default_factory=ReportSettings)
+    review: ReviewSettings = field(default_factory=ReviewSettings)
+    cache: CacheSettings = field(default_factory=CacheSettings)
+
+    def __post_init__(self) -> None:
+        require_whole("shards", self.shards, 0, 10_000)
+        require_whole("data.folds", self.data.folds, 2, 1000)
+        target = self.review.target_error
+        require(target is None or 0 <= target < 1, f"review.target_error={target} must be a fraction, such as 0.02")
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        values = {key.name: (key.type, config[key.name]) for key in fields(cls)}
+        return cls(**{name: kind(**v) if is_dataclass(kind) else v for name, (kind, v) in values.items()})  # type: ignore[arg-type,operator]
+
+
+@dataclass(frozen=True)
+class Arguments:
+    """The command line's ordinary arguments. Each command has some of them."""
+
+    command: str
+    data: Path | None = None
+    test: Path | None = None
+    model: Path | None = None
+    images: list[Path] = field(default_factory=list)
+    out: Path | None = None
+    overwrite: bool = False
+    multirun: bool = False
+    label: str | None = None
+    path_column: str | None = None
+    patient: str | None = None
+    irma_table: Path | None = None
+    top: int = 0
+
+
+class Job:
+    """Building one checks the whole config, so a senseless request is refused before any image is read."""
+
+    def __init__(self, arguments: Arguments, config: dict[str, Any]) -> None:
+        self.arguments, self.config = arguments, config
+        self.settings = RunSettings.from_config(config)
+        if arguments.model is None:
+            self.method = Method.from_config(config)
+            require(
+                self.method.tune or self.settings.review.target_error is None,
+                "review.target_error makes no sense with tune=false, which gives no confidence: drop one of them",
+            )
+            if self.method.svm.solver in LIBRARIES:
+                binary_svc(self.method.svm.solver)
+        self.device = resolve_device(self.settings.device)
+        self.code_tree = arguments.irma_table and CodeTree.from_file(arguments.irma_table)
+        caches = arguments.multirun if self.settings.cache.enabled is None else self.settings.cache.enabled
+        self.cache = DiskCache(self.settings.cache, self.device) if caches else NO_CACHE

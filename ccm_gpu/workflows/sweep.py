@@ -1,0 +1,120 @@
+"""A sweep's RUN: one folder for each job, and one ranked table. Jobs write their own results, wherever they run."""
+
+import json
+import re
+import shutil
+import sys
+import traceback
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from ccm_gpu.data.atomic import replacing
+from ccm_gpu.errors import UserError, require
+from ccm_gpu.features.rows import digest
+from ccm_gpu.model.cache import code_version
+from ccm_gpu.progress import monitored
+from ccm_gpu.report.pictures import draw_sweep
+from ccm_gpu.workflows.inputs import content_digest, list_data
+from ccm_gpu.workflows.job import Arguments, Job
+from ccm_gpu.workflows.results import summary
+from ccm_gpu.workflows.run_folder import METRICS_FILE, SWEEP_FILE, check_run_folder, write_table
+
+JOB_FILE = "job.json"
+OPTIMISM = "The best of many settings is an optimistic estimate: confirm it on images that the sweep never saw."
+
+
+def start_sweep(arguments: Arguments) -> None:
+    """Claim RUN. An earlier sweep there goes on if it had the same data and code."""
+    run = arguments.out
+    assert run is not None
+    datasets = [list_data(arguments, path) for path in (arguments.data, arguments.test) if path]
+    contents = [(d.names, d.labels, d.patients, d.folds, content_digest(d.images)) for d in datasets]
+    identity = json.dumps({"command": arguments.command, "data": digest(contents), "code": code_version()})
+    marker = run / SWEEP_FILE
+    if not marker.exists():
+        check_run_folder(replace(arguments, overwrite=False))
+    elif arguments.overwrite:
+        for job_file in run.glob(f"*/{JOB_FILE}"):
+            shutil.rmtree(job_file.parent)
+    else:
+        same = marker.read_text() == identity
+        require(same, f"{run}: holds a sweep of other data or code; choose another --out, or add --overwrite")
+    _write_text(marker, identity)
+
+
+def run_job(
+    command: Callable[[Job], dict[str, Any]], arguments: Arguments, config: dict[str, Any], overrides: Sequence[str]
+) -> None:
+    """Run one job unless it has finished before. A failure is recorded, and stops no other job."""
+    assert arguments.out is not None
+    name = re.sub(r"[^\w.=,-]", "_", ",".join(overrides))[:100]
+    folder = arguments.out / f"{name}-{digest(config)[:8]}".lstrip("-.")
+    same = arguments.out.glob(f"*{digest(config)[:8]}/{METRICS_FILE}")  # perhaps with its keys in another order
+    if next(same, None):
+        print(f"{' '.join(overrides)}: finished before", file=sys.stderr)
+        return
+    record = {"overrides": dict(override.lstrip("+").split("=", 1) for override in overrides), "status": "interrupted"}
+    _write_text(folder / JOB_FILE, json.dumps(record))
+    try:
+        with monitored():
+            outcome = summary(command(Job(replace(arguments, out=folder, overwrite=True), config)))
+    except Exception as error:
+        if not isinstance(error, UserError | OSError):
+            traceback.print_exc()
+        outcome = record["status"] = f"failed: {error}"
+        _write_text(folder / JOB_FILE, json.dumps(record))
+    print(f"{' '.join(overrides)}: {outcome}", file=sys.stderr)
+
+
+def finish_sweep(run: Path, stopped_by: str = "") -> None:
+    """Write sweep.csv and sweep.png from whatever the jobs left, and print the table."""
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    jobs = sorted(
+        map(_read_job, run.glob(f"*/{JOB_FILE}")),
+        key=lambda job: (job.get("error_rate") is None, job.get("error_rate"), job["run"]),
+    )
+    keys = list(dict.fromkeys(key for job in jobs for key in job["overrides"]))
+    varied = [key for key in keys if len({job["overrides"].get(key) for job in jobs}) > 1] or keys
+    columns = ("rank", *varied, "error_rate", "error_low", "error_high", "balanced_accuracy", "status", "run")
+    rows = [
+        (
+            rank if job.get("error_rate") is not None else None,
+            *(job["overrides"].get(key) for key in varied),
+            job.get("error_rate"),
+            *(job.get("error_interval") or (None, None)),
+            *(job.get(key) for key in columns[-3:]),
+        )
+        for rank, job in enumerate(jobs, start=1)
+    ]
+    with replacing(run / "sweep.csv") as partial_file:
+        write_table(partial_file, columns, rows)
+    if scored := [job for job in jobs if job.get("error_rate") is not None]:
+        settings = [{key: job["overrides"].get(key, "default") for key in varied} for job in scored]
+        with replacing(run / "sweep.png") as partial_file:
+            partial_file.write_bytes(draw_sweep(settings, [job["error_rate"] for job in scored]))
+
+    table = Table(*(Column(name, overflow="fold") for name in columns[:-1]), box=None)
+    for row in rows:
+        table.add_row(*(f"{cell:.4f}" if isinstance(cell, float) else str(cell or "") for cell in row[:-1]))
+    Console(markup=False, emoji=False, width=None if sys.stdout.isatty() else 240).print(table)
+    print(OPTIMISM)
+    require(not stopped_by, f"{run}: the launcher stopped early ({stopped_by}); repeat the command to run the rest")
+    n_unfinished = sum(job["status"] != "finished" for job in jobs)
+    require(
+        not n_unfinished,
+        f"{run / 'sweep.csv'}: {n_unfinished} of {len(jobs)} jobs did not finish; see its status column",
+    )
+
+
+def _read_job(job_file: Path) -> dict[str, Any]:
+    job, metrics = json.loads(job_file.read_text()) | {"run": job_file.parent.name}, job_file.with_name(METRICS_FILE)
+    return job | json.loads(metrics.read_text()) | {"status": "finished"} if metrics.exists() else job
+
+
+def _write_text(path: Path, text: str) -> None:
+    with replacing(path) as partial_file:
+        partial_file.write_text(text)

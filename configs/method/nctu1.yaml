@@ -1,0 +1,8 @@
+# @package _global_
+# NCTU's run 1: the 8x8 facade.
+defaults:
+  - /ccm_gpu_cue/nctu
+
+name: nctu1
+nctu:
+  features: [facade]

@@ -1,0 +1,8 @@
+# @package _global_
+# NCTU's run 4: the facade and the fuzzy histogram layout.
+defaults:
+  - /ccm_gpu_cue/nctu
+
+name: nctu4
+nctu:
+  features: [facade, histogram]

@@ -1,0 +1,8 @@
+# @package _global_
+# NCTU's run 5: the coherence moment.
+defaults:
+  - /ccm_gpu_cue/nctu
+
+name: nctu5
+nctu:
+  features: [coherence]

@@ -1,0 +1,8 @@
+# @package _global_
+# Both papers' baseline: the nearest 32x32 image.
+defaults:
+  - /ccm_gpu_cue/thumbnail
+
+name: nearest
+svm:
+  solver: nearest

@@ -1,0 +1,7 @@
+# The config of the commands that train. The defaults are those of Method, in model/method.py, and of each cue.
+defaults:
+  - apply
+  - ccm_gpu_method
+  - _self_
+  - method: ccm
+  - experiment: null
