@@ -1,6 +1,7 @@
 """The command line. Paths and column names are ordinary arguments; every `key=value` goes to Hydra."""
 
 import argparse
+import io
 import os
 import re
 import sys
@@ -89,6 +90,8 @@ def _is_input_path(word: str) -> bool:
 
 def main(words: Sequence[str] | None = None) -> int:
     arguments, overrides = parse(sys.argv[1:] if words is None else words)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # tables are UTF-8 in any locale
     try:
         from ccm_gpu.launch import launch  # torch takes a second or two, which --help should not wait for
 

@@ -81,7 +81,7 @@ class Encoder:
             key = digest("state", self._rows.key, self.stages[:number], self._seed, stage.uses_labels and self._key)
             with timed("codebook"):
                 state = self._cache.get(key, partial(stage.fit, rows, self._labels, self._seed))
-            states.append({name: values.to(rows.device) for name, values in state.items()})
+            states.append({name: values.to(rows.device).contiguous() for name, values in state.items()})
             rows = _apply(stage, states[-1], rows, NO_CACHE if number == len(self.stages) else self._cache)
         return states, replace(rows, key=self._key)
 

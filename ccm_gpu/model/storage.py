@@ -34,7 +34,7 @@ def save_model(model: Model, path: Path) -> None:
     header, tensors = flatten(model)
     metadata = {"format_version": str(FORMAT_VERSION), "model": header, "checksum": _checksum(header, tensors)}
     with replacing(path) as partial_file:
-        safetensors.torch.save_file(tensors, partial_file, metadata)
+        partial_file.write_bytes(safetensors.torch.save(tensors, metadata))  # a full disk is then a plain OSError
 
 
 def load_model(path: Path, device: torch.device) -> Model:

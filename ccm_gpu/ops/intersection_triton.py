@@ -6,8 +6,8 @@ import triton.language as tl
 from torch import Tensor
 from torch.nn import functional
 
-TILE_ROWS, TILE_COLUMNS, N_WARPS = 64, 128, 4
-STEP = 4  # columns to one turn of the loop, so that a thread loads them as one 16-byte vector
+# A program is a square of THREADS x THREADS threads, each of which keeps HELD x HELD sums in its registers.
+THREADS, HELD = 16, 8
 
 
 def sum_of_distances(a: Tensor, b: Tensor) -> Tensor:
@@ -18,23 +18,25 @@ def sum_of_minima(a: Tensor, b: Tensor) -> Tensor:
     return _pairwise(a, b)
 
 
-def _interleaved(rows: Tensor, tile: int) -> Tensor:
-    """Rows as (tiles, columns / STEP, tile, STEP), so that each turn of a tile's loop reads one run of memory."""
-    padded = functional.pad(rows, (0, 0, 0, -len(rows) % tile))
-    return padded.view(len(padded) // tile, tile, rows.shape[1] // STEP, STEP).transpose(1, 2).contiguous()
+def _tiles(rows: Tensor) -> Tensor:
+    """Rows as (tiles, columns, rows of a tile), so that each turn of a tile's loop reads one run of memory."""
+    side = THREADS * HELD
+    padded = functional.pad(rows, (0, 0, 0, -len(rows) % side))
+    return padded.view(len(padded) // side, side, rows.shape[1]).transpose(1, 2).contiguous()
 
 
 def _pairwise(a: Tensor, b: Tensor) -> Tensor:
-    out = a.new_empty(len(a), len(b))
-    left, right = _interleaved(a, TILE_ROWS), _interleaved(b, TILE_COLUMNS)
+    symmetric = a.is_set_to(b)
+    out, left = a.new_empty(len(a), len(b)), _tiles(a)
+    right = left if symmetric else _tiles(b)
     _tile[len(left), len(right)](
-        *(left, right, out, len(a), len(b), a.shape[1] // STEP, int(a.is_set_to(b))),
+        *(left, right, out, len(a), len(b), a.shape[1], int(symmetric)),
         NATIVE=a.is_cuda,
-        ROWS=TILE_ROWS,
-        COLUMNS=TILE_COLUMNS,
-        num_warps=N_WARPS,
+        THREADS=THREADS,
+        HELD=HELD,
+        num_warps=THREADS * THREADS // 32,
     )
-    return out
+    return out.triu_().add_(out.triu(1).T) if symmetric else out
 
 
 @triton.jit
@@ -52,35 +54,36 @@ def _accumulate(a: tl.tensor, b: tl.tensor, total: tl.tensor, NATIVE: tl.constex
     return total
 
 
-@triton.jit(do_not_specialize=["n_rows", "n_columns", "n_steps", "symmetric"])
+@triton.jit(do_not_specialize=["n_rows", "n_columns", "length", "symmetric"])
 def _tile(
     a: tl.tensor,
     b: tl.tensor,
     out: tl.tensor,
     n_rows: int,
     n_columns: int,
-    n_steps: int,
+    length: int,
     symmetric: int,
     NATIVE: tl.constexpr,
-    ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr,
+    THREADS: tl.constexpr,
+    HELD: tl.constexpr,
 ) -> None:
-    top, left = tl.program_id(0).to(tl.int64) * ROWS, tl.program_id(1).to(tl.int64) * COLUMNS
-    if (symmetric != 0) & (top >= left + COLUMNS):
+    side: tl.constexpr = THREADS * HELD
+    top, left = tl.program_id(0).to(tl.int64) * side, tl.program_id(1).to(tl.int64) * side
+    if (symmetric != 0) & (top > left):
         return
-    row, column = tl.arange(0, ROWS)[:, None], tl.arange(0, COLUMNS)[None, :]
-    a += top * n_steps * 4
-    b += left * n_steps * 4
-    total = tl.zeros([ROWS, COLUMNS], out.dtype.element_ty)
-    for _ in range(n_steps):
+    # Triton spreads the last axis over the threads, so the first two make each thread's own tile.
+    thread = tl.arange(0, THREADS * THREADS)[None, None, :]
+    row = tl.arange(0, HELD)[:, None, None] * THREADS + thread // THREADS
+    column = tl.arange(0, HELD)[None, :, None] * THREADS + thread % THREADS
+    a += top * length
+    b += left * length
+    total = tl.zeros([HELD, HELD, THREADS * THREADS], out.dtype.element_ty)
+    for _ in range(0, length, 4):
         for k in tl.static_range(4):
-            total = _accumulate(tl.load(a + row * 4 + k), tl.load(b + column * 4 + k), total, NATIVE)
-        a += ROWS * 4
-        b += COLUMNS * 4
-    inside = (top + row < n_rows) & (left + column < n_columns)
-    tl.store(out + (top + row) * n_columns + left + column, total, inside)
-    if symmetric != 0:
-        tl.store(out + (left + column) * n_columns + top + row, total, inside)
+            total = _accumulate(tl.load(a + k * side + row), tl.load(b + k * side + column), total, NATIVE)
+        a += 4 * side
+        b += 4 * side
+    tl.store(out + (top + row) * n_columns + left + column, total, (top + row < n_rows) & (left + column < n_columns))
 
 
 def add_excess(

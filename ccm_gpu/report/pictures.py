@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.cm import ScalarMappable
 
+SOFTWARE = "ccm-gpu"  # in each file's header, by which an earlier picture of ours is told from the user's own
 BLUE, RED = "#1f5f96", "#c44620"
 STYLE = {
     "text.parse_math": False,  # a $ in a label or a file name is just a $
@@ -131,7 +132,7 @@ def _picture(
             figure.suptitle(_wrapped(title, 90), fontsize=12)
         png = io.BytesIO()
         yield [figure.add_subplot(rows, columns, index + 1) for index in range(n_panels)], png
-        figure.savefig(png, format="png", bbox_inches="tight", metadata={"Software": None})
+        figure.savefig(png, format="png", bbox_inches="tight", metadata={"Software": SOFTWARE})
 
 
 def _wrapped(text: str, width: int) -> str:

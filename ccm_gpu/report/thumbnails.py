@@ -4,16 +4,20 @@ import base64
 import io
 
 import numpy as np
+import torch
 from PIL import Image
 
 from ccm_gpu.data.images import ImageSource, read_image
+from ccm_gpu.ops.canvas import stretch
+from ccm_gpu.ops.words import to_bytes
 
 
 def thumbnail(source: ImageSource, side: int) -> Image.Image:
     """Fit an image into `side` pixels. It is rebuilt from its pixels alone, so no metadata comes along."""
     image = Image.fromarray(read_image(source).numpy())
     image.thumbnail((side, side))
-    return Image.fromarray((np.asarray(image).clip(0, 1) * 255).round().astype(np.uint8))
+    stretched = stretch(torch.tensor(np.asarray(image))[None, None])  # 12 bits in a 16-bit file would look black
+    return Image.fromarray(to_bytes(stretched[0, 0]).numpy())
 
 
 def thumbnail_uri(source: ImageSource, side: int) -> str:

@@ -12,7 +12,7 @@ from ccm_gpu.features.describe import Described
 from ccm_gpu.model.explanation import occlusion_drops, point_shares, similarities, working_image
 from ccm_gpu.model.predictor import STREAMED_AT_ONCE, Model
 from ccm_gpu.parallel import spans
-from ccm_gpu.report.pictures import draw_contact_sheet, draw_occlusion, draw_point_shares
+from ccm_gpu.report.pictures import SOFTWARE, draw_contact_sheet, draw_occlusion, draw_point_shares
 from ccm_gpu.workflows.inputs import describe_data, open_data
 from ccm_gpu.workflows.job import Job
 from ccm_gpu.workflows.predictions import decide
@@ -60,7 +60,7 @@ def similar(job: Job) -> None:
 def _open_query(job: Job) -> tuple[Model, Path, Described]:
     out = job.arguments.out
     require(out is None or out.suffix.lower() == ".png", f"{out}: the picture is a PNG; end its name in .png")
-    check_output_file(job.arguments, b"Matplotlib")
+    check_output_file(job.arguments, SOFTWARE.encode())
     model, (path,) = open_model(job), job.arguments.images
     described = model.reader([path])
     require(not described.problems, described.problems.get(0, ""))

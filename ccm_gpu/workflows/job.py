@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from ccm_gpu.data.faults import silence_parsers
 from ccm_gpu.data.irma import CodeTree
 from ccm_gpu.errors import require, require_whole
 from ccm_gpu.model.cache import NO_CACHE, CacheSettings, DiskCache
@@ -73,6 +74,7 @@ class Job:
     """Building one checks the whole config, so a senseless request is refused before any image is read."""
 
     def __init__(self, arguments: Arguments, config: dict[str, Any]) -> None:
+        silence_parsers()  # here, since a job may run in a process of its own
         self.arguments, self.config = arguments, config
         self.settings = RunSettings.from_config(config)
         if arguments.model is None:

@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+import safetensors.torch
+from safetensors import safe_open
+
+import ccm_gpu
+
+
+@pytest.fixture(scope="module")
+def saved(table, textures, tmp_path_factory):
+    path = tmp_path_factory.mktemp("model") / "model.safetensors"
+    model = ccm_gpu.make_classifier("ccm", image_size=96, ccm__n_clusters=3)
+    ccm_gpu.save(model.fit(sorted(table.parent.glob("*.png")), textures[1], groups=["secret1", "secret2"] * 18), path)
+    return path
+
+
+def test_the_file_names_no_path_or_patient(saved, table):
+    content = saved.read_bytes()
+    assert b"stripes" in content
+    assert not any(word in content for word in (b"secret", b".png", table.parent.name.encode()))
+
+
+def test_truncations_and_flipped_bytes_are_refused_or_harmless(saved, textures, tmp_path):
+    content, rng = saved.read_bytes(), np.random.default_rng(0)
+    expected = ccm_gpu.load(saved).predict_proba(textures[0][:2])
+    damaged = [content[:length] for length in (0, 5, 100, len(content) - 1)]
+    for at in [*range(8), *rng.integers(8, 3000, 150), *rng.integers(3000, len(content), 30)]:
+        damaged.append(content[:at] + bytes([content[at] ^ 1 << rng.integers(8)]) + content[at + 1 :])
+    n_refused = 0
+    for number, variant in enumerate(damaged):
+        (path := tmp_path / f"{number}.safetensors").write_bytes(variant)
+        try:
+            np.testing.assert_array_equal(ccm_gpu.load(path).predict_proba(textures[0][:2]), expected)
+        except ccm_gpu.UserError as error:
+            assert path.name in str(error) and "\n" not in str(error)
+            n_refused += 1
+    assert n_refused > 180
+
+
+def test_a_newer_format_is_named(saved, tmp_path):
+    with safe_open(saved, "pt") as file:
+        metadata = file.metadata() | {"format_version": "99"}
+    safetensors.torch.save_file(safetensors.torch.load_file(saved), tmp_path / "new", metadata)
+    with pytest.raises(ccm_gpu.UserError, match="newer ccm-gpu"):
+        ccm_gpu.load(tmp_path / "new")
+
+
+def test_a_failed_save_leaves_the_earlier_file(saved, tmp_path, monkeypatch):
+    def fail(*_):
+        raise OSError("disk full")
+
+    (target := tmp_path / "model.safetensors").write_text("earlier")
+    monkeypatch.setattr("os.fsync", fail)
+    with pytest.raises(OSError, match="disk full"):
+        ccm_gpu.save(ccm_gpu.load(saved), target)
+    assert [*tmp_path.iterdir()] == [target] and target.read_text() == "earlier"
