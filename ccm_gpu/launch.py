@@ -4,9 +4,11 @@ import os
 import re
 import sys
 import tempfile
+import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import hydra
@@ -21,7 +23,7 @@ from ccm_gpu.features import CUES
 from ccm_gpu.methods import CONFIGS, METHOD_KEYS, RUN_KEYS, compose, plain_config, root_key
 from ccm_gpu.model.cache import CacheSettings, DiskCache, cache_folder
 from ccm_gpu.progress import monitored
-from ccm_gpu.workflows import crossval, demo, inspection, predict, results, sweep, train
+from ccm_gpu.workflows import cluster, crossval, demo, inspection, predict, results, sweep, train
 from ccm_gpu.workflows.job import Arguments, Job
 
 WRITE_A_RUN = {"train": train.train, "evaluate": train.evaluate, "crossval": crossval.crossval, "audit": crossval.audit}
@@ -42,6 +44,8 @@ def launch(parsed: dict[str, Any], overrides: list[str]) -> None:
     if arguments.multirun:
         _run_sweep(arguments, overrides)
         return
+    for override in overrides:
+        require(not override.startswith("hydra/launcher="), f"{override} runs sweeps: add -m, or use shards=N instead")
     # The work runs after Hydra returns, since Hydra would add a line of its own to any error.
     configs: list[DictConfig] = []
     with _hydra_errors():
@@ -55,20 +59,45 @@ def _run_sweep(arguments: Arguments, overrides: list[str]) -> None:
     paths = {name: getattr(arguments, name) for name in ("data", "test", "out", "irma_table")}
     arguments = replace(arguments, **{name: path.absolute() for name, path in paths.items() if path})
     assert arguments.out is not None
+    # The plugin owns the name `ray`, and Hydra warns of a second config with that name.
+    overrides = [re.sub(r"^hydra/launcher=(['\"]?)ray\1$", "hydra/launcher=ray_workers", word) for word in overrides]
+    launcher_overrides = _prepare_launcher(arguments.out, overrides)
     sweep.start_sweep(arguments)
+    launch_id = uuid.uuid4().hex
 
     def run_job(config: DictConfig) -> None:
         own_overrides = list(HydraConfig.get().overrides.task)
-        sweep.run_job(WRITE_A_RUN[arguments.command], arguments, plain_config(config), own_overrides)
+        sweep.run_job(WRITE_A_RUN[arguments.command], arguments, plain_config(config), own_overrides, launch_id)
 
     try:
         with _hydra_errors():
-            _run_hydra(run_job, "train", [*overrides, "--multirun"])
+            _run_hydra(run_job, "train", [*launcher_overrides, *overrides, "--multirun"])
     except (UserError, OSError):
         raise
     except Exception as error:  # a launcher gave up, perhaps on a lost worker; the finished jobs still count
-        sweep.finish_sweep(arguments.out, stopped_by=type(error).__name__)
+        sweep.finish_sweep(arguments.out, stopped_by=str(error).strip().partition("\n")[0] or repr(error))
     sweep.finish_sweep(arguments.out)
+
+
+def _prepare_launcher(run: Path, overrides: list[str]) -> list[str]:
+    """Get the chosen launcher ready, and return the settings of it that depend on the machines and the device."""
+    chosen = {key.lstrip("+"): value for key, _, value in (override.partition("=") for override in overrides)}
+    launcher, device = chosen.get("hydra/launcher"), chosen.get("device", RUN_KEYS["device"])
+    if launcher == "ray_workers":
+        cluster.require_extra("ray", "hydra_plugins.hydra_ray_launcher", "hydra/launcher=ray")
+        cluster.require_unnumbered(device)
+        require(chosen.get("shards", "0") == "0", "shards= would wait for workers that the sweep's jobs hold: drop it")
+        cluster.connect(show_worker_logs=True)
+        resources, _ = cluster.worker_resources(device)
+        return [f"hydra.launcher.ray.remote.{name}={amount}" for name, amount in resources.items()]
+    if launcher in ("slurm", "submitit_slurm", "submitit_local"):
+        cluster.require_extra("slurm", "hydra_plugins.hydra_submitit_launcher", f"hydra/launcher={launcher}")
+        require("%" not in str(run), f"{run}: SLURM reads % in a path as a pattern; choose another --out")
+        # Hydra resolves a launcher's config and then reads it, so a `${` in the name of RUN has to be escaped once.
+        os.environ["CCM_GPU_SLURM_DIR"] = re.sub(r"(\\*)\$\{", r"\1\1\\${", str(run / "slurm"))
+        no_gpu = ["hydra.launcher.gpus_per_node=null"] if device == "cpu" else []
+        return ["hydra.launcher.submitit_folder=${oc.env:CCM_GPU_SLURM_DIR}", *no_gpu]
+    return []
 
 
 def _run_hydra(task: Callable[[DictConfig], None], config_name: str, words: list[str]) -> None:

@@ -1,18 +1,160 @@
-"""Sharing one data set's images among Ray workers."""
+"""Ray: starting a private one or joining a named one, sizing its workers, and sharing images among them."""
 
+import atexit
+import logging
+import os
+import re
+import secrets
+import shutil
+import site
+import socket
+import sys
+import tempfile
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from importlib.util import find_spec
+from ipaddress import ip_address
+from itertools import cycle
+from pathlib import Path
+from typing import Any, Generic, TypeVar
 
 import torch
 
+from ccm_gpu.errors import UserError, require
+from ccm_gpu.ops.backend import resolve_device
 from ccm_gpu.workflows.job import RunSettings
 
 Chunk = TypeVar("Chunk")
 Result = TypeVar("Result")
 
+ADDRESS = "CCM_GPU_RAY_ADDRESS"
+CHUNKS_PER_WORKER = 2  # in flight: one at work and one waiting
+
+
+def require_extra(extra: str, module: str, asked_by: str) -> None:
+    installed = find_spec(module.partition(".")[0]) and find_spec(module)
+    require(installed, f"{asked_by} needs the {extra} extra: run pip install '.[{extra}]' in the ccm_gpu folder")
+
+
+def connect(show_worker_logs: bool) -> None:
+    """Join the cluster that `ADDRESS` names, or else start a private Ray. Either lasts until this process ends."""
+    if "ray" in sys.modules and sys.modules["ray"].is_initialized():
+        return
+    os.environ.update(RAY_DEDUP_LOGS="0", RAY_COLOR_PREFIX="0")  # one plain line for each job, however alike they are
+    options = {"log_to_driver": show_worker_logs, "logging_level": logging.ERROR}
+    if address := os.environ.get(ADDRESS):
+        _join(address, options)
+    else:
+        _start_private(options)
+    # Despite log_to_driver, Ray reports a lost worker on stdout, and it has no public switch for that.
+    sys.modules["ray"]._private.worker._worker_logs_enabled = show_worker_logs
+
+
+def _start_private(options: dict[str, Any]) -> None:
+    folder = Path(tempfile.mkdtemp(prefix="ccm-gpu-ray-", dir="/tmp"))  # TMPDIR can be too long for a socket's path
+    atexit.register(shutil.rmtree, folder, ignore_errors=True)
+    # Even with usage reports off, Ray asks the cloud providers' metadata servers unless its home holds this file.
+    (folder / "ray_bootstrap_config.yaml").write_text("{}")
+    home = str(Path.home())
+    os.environ.update(  # Ray reads some of these on import
+        HOME=str(folder),
+        PYTHONUSERBASE=site.getuserbase(),  # packages in the real home stay importable
+        RAY_USAGE_STATS_ENABLED="0",
+        RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0",  # despite its name, the switch that binds Ray to loopback on Linux too
+        RAY_AUTH_MODE="token",  # other users of this machine can reach loopback
+        RAY_AUTH_TOKEN=secrets.token_hex(32),
+    )
+    try:
+        import ray
+
+        on_loopback = ip_address(ray.util.get_node_ip_address()).is_loopback
+        require(on_loopback, f"Ray {ray.__version__} would listen on the network: start it yourself and set {ADDRESS}")
+        # Without address="local", Ray joins any cluster that RAY_ADDRESS or an earlier `ray start` names.
+        ray.init(
+            "local", include_dashboard=False, runtime_env={"env_vars": {"HOME": home}}, _temp_dir=str(folder), **options
+        )
+    finally:
+        os.environ["HOME"] = home
+
+
+def _join(address: str, options: dict[str, Any]) -> None:
+    import ray
+
+    host_and_port = re.fullmatch(r"\[?([^/\[\]]+)]?:(\d{1,5})", address)
+    if not host_and_port:
+        raise UserError(f"{ADDRESS}={address} is not HOST:PORT: give the head node's address, or unset it")
+    try:
+        socket.create_connection((host_and_port[1], int(host_and_port[2])), timeout=10).close()  # Ray tries for minutes
+        ray.init(address, **options)
+    except (OSError, RuntimeError, ray.exceptions.RayError) as error:
+        cause = str(error).strip().splitlines()[0]
+        raise UserError(f"{ADDRESS}={address}: cannot join Ray ({cause}); check the address and the token") from error
+
+
+def worker_resources(device: str, n_cpu_workers: int | None = None) -> tuple[dict[str, int], int]:
+    """What a worker reserves, and how many such workers fit.
+
+    That is one GPU with its share of the cores or, without GPUs, a share for each of `n_cpu_workers` (two a machine).
+    """
+    import ray
+
+    nodes = [node["Resources"] for node in ray.nodes() if node["Alive"] and node["Resources"].get("CPU")]
+    require(nodes, "the Ray cluster has no machine with a CPU for work: start its workers first")
+    with_gpus = [node for node in nodes if node.get("GPU") and device != "cpu"]
+    require(with_gpus or device != "cuda", "device=cuda: Ray sees no GPU; use device=cpu or auto")
+    if with_gpus:
+        cores = min(int(node["CPU"] // node["GPU"]) for node in with_gpus)
+        return {"num_cpus": cores, "num_gpus": 1}, sum(int(node["GPU"]) for node in with_gpus)
+    per_machine = -(-n_cpu_workers // len(nodes)) if n_cpu_workers else 2
+    cores = max(1, min(int(node["CPU"]) for node in nodes) // per_machine)
+    return {"num_cpus": cores, "num_gpus": 0}, sum(int(node["CPU"]) // cores for node in nodes)
+
+
+def require_unnumbered(device: str) -> None:
+    require("cuda:" not in device, f"device={device}: Ray hands out the GPUs; choose them with CUDA_VISIBLE_DEVICES")
+
+
+class _Worker(Generic[Chunk, Result]):
+    """Ray shows a worker its own GPU alone, and sets OMP_NUM_THREADS to its share of the cores."""
+
+    def __init__(self, work: Callable[[torch.device, Chunk], Result], device: str, folder: Path) -> None:
+        self.work, self.device, self.folder = work, device, folder
+
+    def run(self, chunk: Chunk) -> Result:
+        require(self.folder.is_dir(), f"{self.folder}: a Ray worker cannot see it; run from a folder on a shared disk")
+        os.chdir(self.folder)  # for relative paths
+        return self.work(resolve_device(self.device), chunk)
+
 
 def map_shards(
     settings: RunSettings, work: Callable[[torch.device, Chunk], Result], chunks: Iterable[Chunk]
 ) -> Iterator[Result]:
-    """`work(device, chunk)` for each chunk, in order, on `settings.shards` Ray workers."""
-    raise NotImplementedError
+    """`work(device, chunk)` for each chunk, in order, on `settings.shards` Ray workers or as many as fit."""
+    require_extra("ray", "ray", f"shards={settings.shards}")
+    require_unnumbered(settings.device)
+    connect(show_worker_logs=False)  # Ray would print among the rows that `predict` writes
+    import ray
+
+    resources, n_fit = worker_resources(settings.device, settings.shards)
+    actor: Any = ray.remote(_Worker)
+    actor = actor.options(**resources, max_restarts=1, max_task_retries=1)
+    stored_work = ray.put(work)
+    workers = [actor.remote(stored_work, settings.device, Path.cwd()) for _ in range(min(settings.shards, n_fit))]
+    pending: deque[Any] = deque()
+    try:
+        for worker, chunk in zip(cycle(workers), chunks):
+            pending.append(worker.run.remote(chunk))
+            if len(pending) == CHUNKS_PER_WORKER * len(workers):
+                yield ray.get(pending.popleft())
+        while pending:
+            yield ray.get(pending.popleft())
+    except ray.exceptions.RayTaskError as error:
+        raise error.cause from error
+    except ray.exceptions.RayError as error:
+        raise UserError(
+            f"shards={settings.shards}: a Ray worker was lost ({type(error).__name__}); "
+            "check that every machine has this ccm-gpu and enough memory, or use fewer shards"
+        ) from error
+    finally:
+        for worker in workers if ray.is_initialized() else ():
+            ray.kill(worker)

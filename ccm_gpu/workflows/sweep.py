@@ -22,6 +22,7 @@ from ccm_gpu.workflows.results import summary
 from ccm_gpu.workflows.run_folder import METRICS_FILE, SWEEP_FILE, check_run_folder, write_table
 
 JOB_FILE = "job.json"
+MOST_TRIES = 2  # in one launch; fewer than Ray's four, after which its launcher would abandon the other jobs
 OPTIMISM = "The best of many settings is an optimistic estimate: confirm it on images that the sweep never saw."
 
 
@@ -45,19 +46,28 @@ def start_sweep(arguments: Arguments) -> None:
 
 
 def run_job(
-    command: Callable[[Job], dict[str, Any]], arguments: Arguments, config: dict[str, Any], overrides: Sequence[str]
+    command: Callable[[Job], dict[str, Any]],
+    arguments: Arguments,
+    config: dict[str, Any],
+    overrides: Sequence[str],
+    launch_id: str,
 ) -> None:
     """Run one job unless it has finished before. A failure is recorded, and stops no other job."""
     assert arguments.out is not None
+    require((arguments.out / SWEEP_FILE).exists(), f"{arguments.out}: a worker cannot see it; put it on a shared disk")
     name = re.sub(r"[^\w.=,-]", "_", ",".join(overrides))[:100]
     folder = arguments.out / f"{name}-{digest(config)[:8]}".lstrip("-.")
     same = arguments.out.glob(f"*{digest(config)[:8]}/{METRICS_FILE}")  # perhaps with its keys in another order
     if next(same, None):
         print(f"{' '.join(overrides)}: finished before", file=sys.stderr)
         return
-    record = {"overrides": dict(override.lstrip("+").split("=", 1) for override in overrides), "status": "interrupted"}
+    earlier = _read_job(folder / JOB_FILE) if (folder / JOB_FILE).exists() else {}
+    tries = earlier["tries"] + 1 if earlier.get("launch") == launch_id else 1
+    settings = dict(override.lstrip("+").split("=", 1) for override in overrides)
+    record = {"overrides": settings, "status": "interrupted", "launch": launch_id, "tries": tries}
     _write_text(folder / JOB_FILE, json.dumps(record))
     try:
+        require(tries <= MOST_TRIES, f"its worker died {MOST_TRIES} times, perhaps for lack of memory")
         with monitored():
             outcome = summary(command(Job(replace(arguments, out=folder, overwrite=True), config)))
     except Exception as error:
@@ -77,6 +87,7 @@ def finish_sweep(run: Path, stopped_by: str = "") -> None:
         map(_read_job, run.glob(f"*/{JOB_FILE}")),
         key=lambda job: (job.get("error_rate") is None, job.get("error_rate"), job["run"]),
     )
+    require(jobs, f"{run}: the launcher ran no job ({stopped_by}); see docs/sweeps.md")
     keys = list(dict.fromkeys(key for job in jobs for key in job["overrides"]))
     varied = [key for key in keys if len({job["overrides"].get(key) for job in jobs}) > 1] or keys
     columns = ("rank", *varied, "error_rate", "error_low", "error_high", "balanced_accuracy", "status", "run")
