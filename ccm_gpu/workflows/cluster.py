@@ -16,7 +16,7 @@ from importlib.util import find_spec
 from ipaddress import ip_address
 from itertools import cycle
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, TypeVar
 
 import torch
 
@@ -114,13 +114,18 @@ def require_unnumbered(device: str) -> None:
     require("cuda:" not in device, f"device={device}: Ray hands out the GPUs; choose them with CUDA_VISIBLE_DEVICES")
 
 
-class _Worker(Generic[Chunk, Result]):
+class _Worker:
     """Ray shows a worker its own GPU alone, and sets OMP_NUM_THREADS to its share of the cores."""
 
-    def __init__(self, work: Callable[[torch.device, Chunk], Result], device: str, folder: Path) -> None:
-        self.work, self.device, self.folder = work, device, folder
+    def __init__(self, device: str, folder: Path) -> None:
+        self.device, self.folder = device, folder
+        self.work: Any = None
 
-    def run(self, chunk: Chunk) -> Result:
+    def run(self, stored_work: list[Any], chunk: object) -> object:
+        import ray
+
+        if self.work is None:  # not fetched in __init__, whose stored arguments make Ray warn about restarts
+            (self.work,) = ray.get(stored_work)
         require(self.folder.is_dir(), f"{self.folder}: a Ray worker cannot see it; run from a folder on a shared disk")
         os.chdir(self.folder)  # for relative paths
         return self.work(resolve_device(self.device), chunk)
@@ -138,12 +143,12 @@ def map_shards(
     resources, n_fit = worker_resources(settings.device, settings.shards)
     actor: Any = ray.remote(_Worker)
     actor = actor.options(**resources, max_restarts=1, max_task_retries=1)
-    stored_work = ray.put(work)
-    workers = [actor.remote(stored_work, settings.device, Path.cwd()) for _ in range(min(settings.shards, n_fit))]
+    stored_work = [ray.put(work)]  # in a list, or Ray would unpack it anew for every chunk
+    workers = [actor.remote(settings.device, Path.cwd()) for _ in range(min(settings.shards, n_fit))]
     pending: deque[Any] = deque()
     try:
         for worker, chunk in zip(cycle(workers), chunks):
-            pending.append(worker.run.remote(chunk))
+            pending.append(worker.run.remote(stored_work, chunk))
             if len(pending) == CHUNKS_PER_WORKER * len(workers):
                 yield ray.get(pending.popleft())
         while pending:
