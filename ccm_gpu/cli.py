@@ -11,7 +11,7 @@ from typing import Any, NoReturn
 
 from ccm_gpu.errors import UserError
 
-OVERRIDE = re.compile(r"\+{0,2}[A-Za-z_][\w.@/]*=")
+OVERRIDE = re.compile(r"\+{0,2}[A-Za-z_][\w.@/]*=|~\w+$")  # key=value, or ~cue to leave a cue out
 EPILOG = (
     "Settings are key=value, after any command: method=ccm, device=cpu, seed=1, svm.C=10, tune=false. "
     "docs/configuration.md lists them all."
@@ -63,6 +63,8 @@ def _parser() -> _Parser:
             command.add_argument("--label", metavar="NAME", help="the label column, or DICOM tags joined by +")
             command.add_argument("--path-column", metavar="NAME", help="the column of file paths")
             command.add_argument("--patient", metavar="NAME", help="the column, or DICOM tag, of patient ids")
+        if signature and name != "demo":
+            command.add_argument("--backbone", metavar="ID_OR_FOLDER", help="the network of a pretrained method")
         if signature:
             command.add_argument("--overwrite", action="store_true", help="replace what --out holds")
     commands["similar"].add_argument("--top", type=int, default=10, help="how many images (default: %(default)s)")
@@ -73,7 +75,7 @@ def _parser() -> _Parser:
 
 def parse(words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
     """Split a command line into ordinary arguments and Hydra overrides."""
-    takes_value = {"--out", "--test", "--in", "--label", "--path-column", "--patient", "--irma-table"}
+    takes_value = {"--out", "--test", "--in", "--label", "--path-column", "--patient", "--irma-table", "--backbone"}
     ordinary: list[str] = []
     overrides: list[str] = []
     for before, word in zip(["", *words], words, strict=False):

@@ -44,7 +44,7 @@ def config_names(group: str) -> list[str]:
 
 
 def root_key(override: str) -> str:
-    return re.split(r"[.=/@]", override.lstrip("+"), maxsplit=1)[0]
+    return re.split(r"[.=/@]", override.lstrip("+~"), maxsplit=1)[0]
 
 
 def plain_config(config: DictConfig) -> dict[str, Any]:
@@ -52,6 +52,8 @@ def plain_config(config: DictConfig) -> dict[str, Any]:
     resolved = cast(dict[str, Any], OmegaConf.to_container(own, resolve=True))
     for key in resolved:
         require(key in RUN_KEYS | METHOD_KEYS | CUES, f"{key} is no config key: see docs/configuration.md")
+    for key in METHOD_KEYS | RUN_KEYS if resolved.keys() & CUES else RUN_KEYS:
+        require(key in resolved, f"~{key}: only a cue can be left out")
     return resolved
 
 

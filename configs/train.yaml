@@ -3,5 +3,5 @@ defaults:
   - apply
   - ccm_gpu_method
   - _self_
-  - method: ccm
+  - method: fusion
   - experiment: null

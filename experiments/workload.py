@@ -1,16 +1,19 @@
-"""Write a timing workload of the paper's size: 9,000 + 1,000 PNG files in 57 classes.
+"""The timing workloads. That of the paper's size is 9,000 + 1,000 PNG files in 57 classes.
 
 The images are seeded warps of the UNIFESP radiographs, whose large classes are cut by patient. It is for timing only.
 """
 
-import argparse
 import csv
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pydicom
+import torch
 from PIL import Image
 
+KINDS = {"224 px PNG": 224, "512 px PNG": 512, "2,500 px DICOM": 2500}
 PARTS = {"chest": 20, "others": 4, "knee": 4, "abdomen": 3, "cervical_spine": 3, "feet": 3, "pelvis": 3, "wrist": 3}
 
 
@@ -29,16 +32,53 @@ def write_workload(table: Path, out: Path, count: int = 9000) -> tuple[Path, Pat
 
     for split, size in (("train", count), ("test", count // 9)):
         pool = [row for row in rows if (row["fold"] == "0") == (split == "test")]
-        plan = [(pool[i % len(pool)], f"{split}{i}.png", rng.uniform(-8, 8), (*rng.uniform(-20, 20, 2),)) for i in range(size)]
+        plan = [
+            (pool[i % len(pool)], f"{split}{i}.png", rng.uniform(-8, 8), (*rng.uniform(-20, 20, 2),))
+            for i in range(size)
+        ]
         with ThreadPoolExecutor() as threads:
             lines = list(threads.map(warp, *zip(*plan, strict=True)))
         (out / f"{split}.csv").write_text("path,label\n" + "".join(lines))
     return tables
 
 
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("table", type=Path, help="UNIFESP's labels.csv")
-    parser.add_argument("out", type=Path)
-    parser.add_argument("--count", type=int, default=9000, help="training images")
-    write_workload(**vars(parser.parse_args()))
+def write_dicom(path: Path, pixels: np.ndarray, inverted: bool = False) -> None:
+    """Save pixels in [0, 1] as uncompressed 12-bit DICOM."""
+    header = pydicom.Dataset()
+    header.SOPClassUID = pydicom.uid.ComputedRadiographyImageStorage
+    stored = ((1 - pixels if inverted else pixels) * 4095).round().astype(np.uint16)
+    header.set_pixel_data(stored, "MONOCHROME1" if inverted else "MONOCHROME2", 12)
+    header.save_as(path, enforce_file_format=True)
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Where the benchmarks find their inputs. Each is written on first use."""
+
+    table: Path
+    folder: Path
+    device: torch.device
+    methods: list[str] | None
+
+    def paper_size(self, count: int = 9000) -> tuple[Path, Path]:
+        return write_workload(self.table, self.folder / str(count), count)
+
+    def files(self, kind: str, count: int) -> Path:
+        """A folder of `count` files of one of KINDS. Those that are not 512 px are links to 100 distinct ones."""
+        folder = self.folder / f"{kind}-{count}".replace(" ", "-")
+        if folder.exists():
+            return folder
+        folder.mkdir(parents=True)
+        sources = sorted(self.paper_size()[0].parent.glob("*.png"))
+        for number, source in enumerate(sources[:count]):
+            path = folder / f"{number}.{'dcm' if 'DICOM' in kind else 'png'}"
+            if KINDS[kind] == 512 or number >= 100:
+                path.hardlink_to(source if KINDS[kind] == 512 else path.with_stem(str(number % 100)))
+                continue
+            image = Image.open(source)
+            image = image.resize([round(side * KINDS[kind] / 512) for side in image.size])
+            if "DICOM" in kind:
+                write_dicom(path, np.asarray(image) / np.float32(255))
+            else:
+                image.save(path, compress_level=1)
+        return folder

@@ -1,5 +1,6 @@
 """One reader for every image: the same picture gives the same pixels however it was saved."""
 
+import io
 import os
 import stat
 from collections.abc import Callable, Iterator
@@ -35,13 +36,13 @@ _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 def load_pixels(source: ImageSource) -> torch.Tensor:
     """The image as a viewer shows it, (H, W) on the CPU: uint8 for 8-bit grey, else float32 in [0, 1].
 
-    The result never shares memory with `source`.
+    The result may share memory with `source`.
     """
     if isinstance(source, str | os.PathLike):
         with _opened(source) as decode:
             return torch.from_numpy(np.require(decode(), requirements=["C", "W"]))
     with reading("image array", "cannot be read as pixels; give a path, a NumPy array or a dense tensor"):
-        return torch.from_numpy(np.array(to_grey(_channels_last(source)), order="C"))
+        return torch.from_numpy(np.require(to_grey(_channels_last(source)), requirements=["C", "W"]))
 
 
 def read_image(source: ImageSource) -> torch.Tensor:
@@ -50,22 +51,26 @@ def read_image(source: ImageSource) -> torch.Tensor:
     >>> read_image(np.array([[0, 51, 255]], dtype=np.uint8))
     tensor([[0.0000, 0.2000, 1.0000]])
     """
-    return torch.from_numpy(to_float(load_pixels(source).numpy()))
+    return torch.from_numpy(to_float(load_pixels(source).numpy())).clone()
 
 
 def check_image(path: str | os.PathLike) -> None:
     """Raise the UserError that `load_pixels` would, as far as the file's header shows it."""
-    with _opened(path):
+    with _opened(path, header_only=True):
         pass
 
 
 @contextmanager
-def _opened(path: str | os.PathLike) -> Iterator[Callable[[], np.ndarray]]:
+def _opened(path: str | os.PathLike, header_only: bool = False) -> Iterator[Callable[[], np.ndarray]]:
     """Check the header, and yield the function that decodes the pixels."""
     with reading(path, "is damaged or cut short; copy or export it again"):
         path = Path(path)
-        require(stat.S_ISREG(path.stat().st_mode), "is not a regular file; name an image file")  # A pipe would block.
-        with path.open("rb") as file:
+        status = path.stat()
+        require(stat.S_ISREG(status.st_mode), "is not a regular file; name an image file")  # A pipe would block.
+        # Each system call hands the GIL to another thread, which costs much on many cores. These sizes save several.
+        with path.open(
+            "rb", buffering=io.DEFAULT_BUFFER_SIZE if header_only else min(status.st_size + 2, 1 << 22)
+        ) as file:
             head = file.read(HEAD_BYTES)
             file.seek(0)
             if is_dicom(head):
@@ -82,21 +87,21 @@ def _opened(path: str | os.PathLike) -> Iterator[Callable[[], np.ndarray]]:
                 image = _PILLOW_FORMATS[head[:2]](file)
                 check_size(image.height, image.width)
                 check_single_frame(getattr(image, "n_frames", 1))
-                yield lambda: _decode(image, file)
+                yield lambda: _decode(image, file, status.st_size)
 
 
-def _decode(image: ImageFile.ImageFile, file: BinaryIO) -> np.ndarray:
-    grey = to_grey(_samples(image, file))
+def _decode(image: ImageFile.ImageFile, file: BinaryIO, n_bytes: int) -> np.ndarray:
+    grey = to_grey(_samples(image, file, n_bytes))
     return orient(grey, image.getexif().get(ExifTags.Base.Orientation)) if "exif" in image.info else grey
 
 
-def _samples(image: ImageFile.ImageFile, file: BinaryIO) -> np.ndarray:
+def _samples(image: ImageFile.ImageFile, file: BinaryIO, n_bytes: int) -> np.ndarray:
     codec, _, offset, arguments = image.tile[0]
     if image.format == "PNG" and arguments in _LIBPNG_LAYOUTS:
         import imagecodecs
 
         file.seek(0)
-        return imagecodecs.png_decode(file.read())
+        return imagecodecs.png_decode(file.read(n_bytes))
     if codec == "ppm" and isinstance(arguments, tuple):  # Pillow would round a 12-bit PGM, in a Python loop.
         white = arguments[-1]
         file.seek(offset)

@@ -2,6 +2,17 @@
 
 from ccm_gpu.features.cooccurrence import CooccurrenceCue
 from ccm_gpu.features.cue import Cue
-from ccm_gpu.features.whole_image import NctuCue, ThumbnailCue
+from ccm_gpu.features.fisher import RelationalCue, SteeredCue, UprightCue
+from ccm_gpu.features.pretrained import PretrainedCue
+from ccm_gpu.features.whole_image import LayoutCue, NctuCue, ThumbnailCue
 
-CUES: dict[str, type[Cue]] = {"ccm": CooccurrenceCue, "nctu": NctuCue, "thumbnail": ThumbnailCue}
+CUES: dict[str, type[Cue]] = {
+    "ccm": CooccurrenceCue,
+    "nctu": NctuCue,
+    "thumbnail": ThumbnailCue,
+    "steered": SteeredCue,
+    "upright": UprightCue,
+    "relational": RelationalCue,
+    "layout": LayoutCue,
+    "pretrained": PretrainedCue,
+}

@@ -1,12 +1,11 @@
 """Setia's cue, with every variant that the paper describes."""
 
 from dataclasses import dataclass, field
-from typing import ClassVar
 
 import torch
 
 from ccm_gpu.errors import require, require_choice, require_whole
-from ccm_gpu.features.cue import Cue, Stage
+from ccm_gpu.features.cue import Cue, Part, Stage
 from ccm_gpu.features.local import Codebook, LocalDescriber, ShiftRings
 from ccm_gpu.features.rows import Arrays
 from ccm_gpu.features.vectors import PrincipalComponents, SelectFeatures, Standardise
@@ -54,8 +53,6 @@ class CountWords(Stage):
 @dataclass
 class CooccurrenceCue(Cue):
     """The keys `ccm.*`. docs/papers.md maps each to its place in the paper. Angles are in degrees."""
-
-    kernel: ClassVar[str] = "intersection"
 
     detector: str = "wavelet"  # or dog, whose points have scales
     n_points: int = salient.N_POINTS
@@ -145,6 +142,9 @@ class CooccurrenceCue(Cue):
     @property
     def is_histogram(self) -> bool:
         return self.summary != "statistics" and self.reduce != "pca"
+
+    def parts(self) -> dict[str, Part]:
+        return {"vector": Part("intersection", 0.1)}
 
     def describer(self) -> LocalDescriber:
         settings = {key: getattr(self, key) for key in LocalDescriber.__dataclass_fields__}

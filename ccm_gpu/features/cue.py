@@ -5,7 +5,7 @@ use, so each one's `repr` says exactly which cached results it may share.
 """
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, Protocol
+from typing import ClassVar, NamedTuple, Protocol, Self
 
 from torch import Tensor
 
@@ -28,9 +28,16 @@ class Stage(ABC):
     def encode(self, batch: Arrays, state: Arrays) -> Arrays: ...
 
 
+class Part(NamedTuple):
+    """One of the vectors that a cue's last stage gives."""
+
+    kernel: str
+    weight: float = 1.0  # among other parts, before tuning
+
+
 class Cue(ABC):
-    kernel: ClassVar[str]
-    parts: ClassVar[tuple[str, ...]] = ("vector",)  # the vectors that the last stage gives; each has its own weight
+    @abstractmethod
+    def parts(self) -> dict[str, Part]: ...
 
     @abstractmethod
     def describer(self) -> Describer: ...
@@ -46,3 +53,11 @@ class Cue(ABC):
     def virtual_samples(self) -> list[Stage]:
         """Stages that each turn a description into that of one more training image."""
         return []
+
+    def pinned(self) -> Self:
+        """The settings for a trained model to keep, with anything outside that they refer to fixed."""
+        return self
+
+    def portable(self) -> Self:
+        """The settings for a model file, which names no path."""
+        return self

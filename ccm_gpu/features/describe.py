@@ -43,6 +43,11 @@ class Reader:
     image_size: int
     device: torch.device
 
+    @property
+    def _distinct(self) -> list[Describer]:
+        """Cues with equal describers share one description."""
+        return list(dict.fromkeys(self.describers.values()))
+
     def __call__(self, images: Sequence[ImageSource]) -> Described:
         problems: dict[int, str] = {}
         with timed("describe"):
@@ -53,12 +58,13 @@ class Reader:
         """Sort the joined batches by cue. `content` names the files, for the cache."""
         cues = {}
         for cue, describer in self.describers.items():
-            own = {name.partition("/")[2]: values for name, values in arrays.items() if name.startswith(f"{cue}/")}
+            prefix = f"{self._distinct.index(describer)}/"
+            own = {name.removeprefix(prefix): values for name, values in arrays.items() if name.startswith(prefix)}
             cues[cue] = Rows(own, self.device, digest(content, arrays["fingerprints"], self.image_size, describer))
         return Described(cues, arrays["fingerprints"].cpu(), dict(sorted(problems.items())))
 
     def batches(self, images: Sequence[ImageSource], problems: dict[int, str]) -> Iterator[Arrays]:
-        """Yield descriptions named `cue/name`, and note unreadable images in `problems`."""
+        """Yield descriptions named `describer/name`, and note unreadable images in `problems`."""
 
         def load(rows: slice) -> tuple[Tensor, Tensor, Tensor]:
             scaled = []
@@ -74,8 +80,8 @@ class Reader:
             canvas, sizes, fingerprints = loaded
             canvas = stretch(canvas.to(self.device, non_blocking=True))
             arrays = {"fingerprints": fingerprints}
-            for cue, describer in self.describers.items():
-                arrays |= {f"{cue}/{name}": values for name, values in describer(canvas, sizes).items()}
+            for number, describer in enumerate(self._distinct):
+                arrays |= {f"{number}/{name}": values for name, values in describer(canvas, sizes).items()}
             return arrays
 
         per_thread = -(-len(images) // torch.get_num_threads())

@@ -18,11 +18,13 @@ class Standardise(Stage):
     """Give each feature mean 0 and variance 1 on the training images."""
 
     def fit(self, rows: Rows, labels: Tensor, seed: int) -> Arrays:
-        spread, mean = torch.std_mean(rows.take()["vector"].double(), dim=0, correction=0)
+        spread, mean = torch.std_mean(
+            rows.sample(MOST_FITTED_ROWS, seed).only("vector").take()["vector"].double(), dim=0, correction=0
+        )
         return {"mean": mean.float(), "spread": torch.where(spread > 1e-6 * mean.abs(), spread, 1).float()}
 
     def encode(self, batch: Arrays, state: Arrays) -> Arrays:
-        return {"vector": (batch["vector"] - state["mean"]) / state["spread"]}
+        return batch | {"vector": (batch["vector"] - state["mean"]) / state["spread"]}
 
 
 @dataclass(frozen=True)

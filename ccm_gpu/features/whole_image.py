@@ -1,25 +1,26 @@
-"""Cues of the whole image: NCTU's five features, and the small copy that the nearest-neighbour baseline compares."""
+"""Cues of the whole image: NCTU's five features, the nearest-neighbour baseline's small copy, and the layout."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
-from typing import ClassVar
 
 import torch
 from torch import Tensor
 
 from ccm_gpu.errors import require, require_choice, require_whole
-from ccm_gpu.features.cue import Cue, Stage
+from ccm_gpu.features.cue import Cue, Part, Stage
 from ccm_gpu.features.rows import Arrays
 from ccm_gpu.features.vectors import Standardise
 from ccm_gpu.ops.canvas import resize_each
 from ccm_gpu.ops.coherence import N_CLASSES, coherence_moment
 from ccm_gpu.ops.correlogram import grey_correlogram
 from ccm_gpu.ops.gabor import gabor_features
+from ccm_gpu.ops.gradients import MIRRORED_DIRECTIONS, direction_cells
 from ccm_gpu.ops.grey_levels import relative_normalisation
 from ccm_gpu.ops.layout import facade, fuzzy_histogram_layout
 
 NCTU_FEATURES = ("facade", "histogram", "coherence", "correlogram", "gabor")
+LAYOUT_CELL = 8  # pixels
 
 
 @dataclass(frozen=True)
@@ -39,8 +40,6 @@ class NctuDescriber:
 class NctuCue(Cue):
     """The keys `nctu.*`."""
 
-    kernel: ClassVar[str] = "rbf"
-
     features: list[str] = field(default_factory=lambda: list(NCTU_FEATURES))
     coherence_classes: int = N_CLASSES
 
@@ -49,6 +48,9 @@ class NctuCue(Cue):
         for name in self.features:
             require_choice("nctu.features", name, NCTU_FEATURES)
         require_whole("nctu.coherence_classes", self.coherence_classes, 2, 64)
+
+    def parts(self) -> dict[str, Part]:
+        return {"vector": Part("rbf")}
 
     def describer(self) -> NctuDescriber:
         return NctuDescriber(tuple(self.features), self.coherence_classes)
@@ -69,8 +71,6 @@ class ThumbnailDescriber:
 class ThumbnailCue(Cue):
     """The keys `thumbnail.*`."""
 
-    kernel: ClassVar[str] = "rbf"
-
     side: int = 32
 
     def __post_init__(self) -> None:
@@ -80,8 +80,42 @@ class ThumbnailCue(Cue):
     def is_histogram(self) -> bool:
         return True
 
+    def parts(self) -> dict[str, Part]:
+        return {"vector": Part("rbf")}
+
     def describer(self) -> ThumbnailDescriber:
         return ThumbnailDescriber(self.side)
+
+    def stages(self) -> list[Stage]:
+        return []
+
+
+@dataclass(frozen=True)
+class LayoutDescriber:
+    n_cells: int
+
+    def __call__(self, images: Tensor, sizes: Tensor) -> Arrays:
+        side = self.n_cells * LAYOUT_CELL
+        cells = direction_cells(resize_each(images, sizes, (side, side)), LAYOUT_CELL).sqrt()
+        mirrored = cells.flip(2)[..., MIRRORED_DIRECTIONS]
+        length = torch.linalg.vector_norm(cells, dim=(1, 2, 3))[:, None] + 1e-3
+        return {"even": (cells + mirrored).flatten(1) / length, "odd": (cells - mirrored).flatten(1) / length}
+
+
+@dataclass
+class LayoutCue(Cue):
+    """The keys `layout.*`: a coarse grid of gradient directions over the whole image, margins included."""
+
+    n_cells: int = 8
+
+    def __post_init__(self) -> None:
+        require_whole("layout.n_cells", self.n_cells, 1, 32)
+
+    def parts(self) -> dict[str, Part]:
+        return {"even": Part("rbf", 0.3), "odd": Part("rbf", 0.05)}
+
+    def describer(self) -> LayoutDescriber:
+        return LayoutDescriber(self.n_cells)
 
     def stages(self) -> list[Stage]:
         return []

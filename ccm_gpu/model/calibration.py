@@ -9,25 +9,43 @@ from torch import Tensor
 from ccm_gpu.model.metrics import risk_coverage
 
 SHARPNESS_RANGE = (0.01, 200.0)
+RIDGE = 0.3  # keeps the correction near 0 until there are enough errors to fit it
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """Probabilities are `softmax(sharpness * scores)`."""
+    """Probabilities are `softmax(sharpness * scores)`, with the best class's log-odds then corrected.
+
+    A softmax sees only differences, yet an image that every class rejects deserves doubt. So the correction is linear
+    in the two best scores, fitted to whether the best class was right.
+    """
 
     sharpness: float
+    correction: Tensor  # the factors of the best score, the second best, and 1
     confidences: Tensor  # falling
     risks: Tensor  # the out-of-fold error among the images at least that confident
 
     @classmethod
     def fit(cls, scores: Tensor, labels: Tensor) -> Self:
         sharpness, _ = fit_sharpness(scores, labels)
-        confidence, predicted = (sharpness * scores.double()).softmax(1).max(1)
-        confidences, _, risks = risk_coverage(confidence.numpy(), (predicted == labels).numpy())
-        return cls(sharpness, torch.tensor(confidences), torch.tensor(risks))
+        correct = scores.argmax(1) == labels
+        inputs, odds = _best_class(scores, sharpness)
+        target = torch.where(correct, 1 - _doubt(labels), _doubt(labels))
+        correction, ridge = inputs.new_zeros(3), RIDGE * torch.eye(3, dtype=torch.float64)
+        for _ in range(20):  # Newton's method, in steps short enough to be safe
+            chance = (odds + inputs @ correction).sigmoid()
+            slope = inputs.T @ (chance - target) + ridge @ correction
+            step = torch.linalg.solve(inputs.T @ (inputs * (chance * (1 - chance))[:, None]) + ridge, slope)
+            correction -= step / step.norm().clamp(min=1)
+        confidence = cls(sharpness, correction, odds, odds).probabilities(scores).amax(1)
+        confidences, _, risks = risk_coverage(confidence.numpy(), correct.numpy())
+        return cls(sharpness, correction, torch.tensor(confidences), torch.tensor(risks))
 
     def probabilities(self, scores: Tensor) -> Tensor:
-        return (self.sharpness * scores.double()).softmax(1)
+        inputs, _ = _best_class(scores, self.sharpness)
+        lead = self.sharpness * (inputs[:, 0] - inputs[:, 1])
+        shift = (inputs * self.correction).sum(1).clamp(min=-0.99 * lead)  # the best class stays the best
+        return (self.sharpness * scores.double()).scatter_add_(1, scores.argmax(1)[:, None], shift[:, None]).softmax(1)
 
     def threshold(self, target_error: float) -> float:
         """The lowest confidence down to which the out-of-fold error was at most the target; over 1 if there is none."""
@@ -35,25 +53,35 @@ class Calibration:
         return float(safe.min()) if len(safe) else float("inf")
 
 
-def fit_sharpness(scores: Tensor, labels: Tensor) -> tuple[float, float]:
-    """The sharpness of least log-loss, by Newton's method, and that loss."""
-    n_images, n_classes = scores.shape
-    if n_images == 0:
-        return 1.0, 0.0
-    scores = scores.double()
-    # Platt's soft targets: without them, a small set with no error would claim certainty.
-    doubt, own = 1 / (n_images + 2), scores.gather(1, labels[:, None])[:, 0]
-    target = ((1 - doubt) * own + doubt * (scores.sum(1) - own) / (n_classes - 1)).mean()
+def _best_class(scores: Tensor, sharpness: float) -> tuple[Tensor, Tensor]:
+    """The correction's inputs (N, 3), and the best class's log-odds under the softmax."""
+    ranked = scores.double().sort(1, descending=True).values
+    odds = sharpness * ranked[:, 0] - (sharpness * ranked[:, 1:]).logsumexp(1)
+    return torch.nn.functional.pad(ranked[:, :2], (0, 1), value=1), odds
+
+
+def _doubt(labels: Tensor) -> float:
+    """Platt's softening of the targets: without it, a small set with no error would claim certainty."""
+    return 1 / (len(labels) + 2)
+
+
+def fit_sharpness(scores: Tensor, labels: Tensor) -> tuple[float, Tensor]:
+    """The sharpness of least log-loss, by Newton's method, and each image's loss at it."""
+    if len(scores) == 0:
+        return 1.0, torch.zeros(0)
+    scores, doubt = scores.double(), _doubt(labels)
+    own = scores.gather(1, labels[:, None])[:, 0]
+    targets = (1 - doubt) * own + doubt * (scores.sum(1) - own) / (scores.shape[1] - 1)
     sharpness = 1.0
     for _ in range(30):
         weighted = (sharpness * scores).softmax(1).mul_(scores)
         mean = weighted.sum(1)
         curvature = ((weighted * scores).sum(1) - mean * mean).mean().clamp(min=1e-12)
-        step = float((target - mean.mean()) / curvature)
+        step = float((targets - mean).mean() / curvature)
         last, sharpness = sharpness, min(max(sharpness + step, sharpness / 2, SHARPNESS_RANGE[0]), SHARPNESS_RANGE[1])
         if abs(sharpness - last) < 1e-4 * last:
             break
-    return sharpness, float((sharpness * scores).logsumexp(1).mean() - sharpness * target)
+    return sharpness, (sharpness * scores).logsumexp(1) - sharpness * targets
 
 
 @dataclass(frozen=True)

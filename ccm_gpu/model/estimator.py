@@ -119,9 +119,9 @@ def save(model: ImageClassifier, path: str | os.PathLike) -> None:
     save_model(model.model_, model_file(Path(path)))
 
 
-def load(path: str | os.PathLike, device: str = "auto") -> ImageClassifier:
-    """Open a model file, or the RUN folder that holds one."""
-    model = load_model(Path(path), resolve_device(device))
+def load(path: str | os.PathLike, device: str = "auto", backbone: str | None = None) -> ImageClassifier:
+    """Open a model file, or the RUN folder that holds one. A model with a local backbone needs its folder again."""
+    model = load_model(Path(path), resolve_device(device), backbone)
     classifier = ImageClassifier(model.method, device)
     classifier.model_, classifier.classes_ = model, np.array(model.classes)
     return classifier

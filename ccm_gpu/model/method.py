@@ -1,14 +1,16 @@
 """A method: its cues and every setting that shapes the model. These dataclasses hold the defaults of the config."""
 
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, Self
 
 import torch
 
-from ccm_gpu.errors import require, require_choice, require_whole
+from ccm_gpu.errors import UserError, require, require_choice, require_whole
 from ccm_gpu.features import CUES
 from ccm_gpu.features.cue import Cue
 from ccm_gpu.features.describe import Reader
+from ccm_gpu.features.pretrained import PretrainedCue
+from ccm_gpu.model.decision import Term
 from ccm_gpu.svm.exact import EXACT_SOLVERS, TOLERANCE
 from ccm_gpu.svm.kernels import COEF0, DEGREE, Kernel
 
@@ -54,36 +56,49 @@ class Method:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        require(self.cues, "the method has no cue")
+        require(self.cues, "the method has no cue left: leave fewer out")
         require(isinstance(self.tune, bool), f"tune={self.tune} must be true or false")
         for key, low, high in (("inner_folds", 2, 100), ("image_size", 16, 2048), ("seed", 0, 2**32 - 1)):
             require_whole(key, getattr(self, key), low, high)
-        kernels = {name: self.kernel_of(name) for name in self.cues}
+        kernels = [term.kernel for term in self.terms()]
         for name, cue in self.cues.items():
-            require(
-                cue.is_histogram or kernels[name].name not in ("intersection", "hellinger"),
-                f"svm.kernel={kernels[name].name} makes no sense for these {name} features, which can be negative: "
-                "use svm.kernel=rbf",
-            )
+            for kernel in (self.svm.kernel or part.kernel for part in cue.parts().values()):
+                require(
+                    cue.is_histogram or kernel not in ("intersection", "hellinger"),
+                    f"svm.kernel={kernel} makes no sense for {name} features that can be negative: use svm.kernel=rbf",
+                )
             require(
                 len(self.cues) == 1 or not cue.virtual_samples(), f"{name}.virtual_shifts needs a method of one cue"
             )
-        names = {kernel.name for kernel in kernels.values()}
+        names = {kernel.name for kernel in kernels}
         for key, applies in (
-            ("gamma", self.svm.gamma is None or any(kernel.has_gamma for kernel in kernels.values())),
+            ("gamma", self.svm.gamma is None or any(kernel.has_gamma for kernel in kernels)),
             ("degree", self.svm.degree is None or "poly" in names),
             ("coef0", self.svm.coef0 == COEF0 or "poly" in names),
         ):
             require(applies, f"svm.{key} makes no sense with the {'/'.join(sorted(names))} kernel: drop it")
         require(
-            self.svm.solver != "nearest" or (len(self.cues) == 1 and names <= {"rbf", "l1_rbf"}),
+            self.svm.solver != "nearest" or (len(kernels) == 1 and names <= {"rbf", "l1_rbf"}),
             "svm.solver=nearest needs one cue and a distance: use svm.kernel=rbf or l1_rbf",
         )
 
-    def kernel_of(self, cue: str) -> Kernel:
+    def terms(self) -> list[Term]:
+        """Every part of every cue, with weights that sum to 1. A gamma that is not given is still to be measured."""
         svm = self.svm
-        gamma, degree = 1.0 if svm.gamma is None else svm.gamma, DEGREE if svm.degree is None else svm.degree
-        return Kernel(svm.kernel or self.cues[cue].kernel, gamma, degree, svm.coef0)
+        shape = (1.0 if svm.gamma is None else svm.gamma, DEGREE if svm.degree is None else svm.degree, svm.coef0)
+        parts = {(name, key): part for name, cue in self.cues.items() for key, part in cue.parts().items()}
+        total = sum(part.weight for part in parts.values())
+        return [
+            Term(*key, Kernel(svm.kernel or part.kernel, *shape), part.weight / total) for key, part in parts.items()
+        ]
+
+    def with_backbone(self, backbone: str | None) -> Self:
+        if backbone is None:
+            return self
+        cue = self.cues.get("pretrained")
+        if not isinstance(cue, PretrainedCue):
+            raise UserError(f"--backbone makes no sense with method={self.name}: drop it, or use fusion_pretrained")
+        return replace(self, cues=self.cues | {"pretrained": replace(cue, backbone=backbone)})
 
     def reader(self, device: torch.device) -> Reader:
         return Reader({name: cue.describer() for name, cue in self.cues.items()}, self.image_size, device)

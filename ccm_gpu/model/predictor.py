@@ -1,6 +1,6 @@
 """A trained model. It needs neither scikit-learn nor Hydra, so that labelling one file starts quickly."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import torch
@@ -33,8 +33,9 @@ class Model:
     @property
     def reader(self) -> Reader:
         """Describes images with only the cues that have a weight."""
-        reader = self.method.reader(self.device)
-        return replace(reader, describers={cue: reader.describers[cue] for cue in self.states})
+        return Reader(
+            {cue: self.method.cues[cue].describer() for cue in self.states}, self.method.image_size, self.device
+        )
 
     def encodings(self, described: Described) -> dict[str, Encoding]:
         return {

@@ -1,7 +1,7 @@
 """The model file: tensors and one JSON header in a safetensors file. docs/model-file.md describes it."""
 
 import json
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
@@ -31,13 +31,15 @@ def model_file(path: Path) -> Path:
 
 
 def save_model(model: Model, path: Path) -> None:
-    header, tensors = flatten(model)
+    cues = {name: cue.portable() for name, cue in model.method.cues.items()}
+    header, tensors = flatten(replace(model, method=replace(model.method, cues=cues)))
     metadata = {"format_version": str(FORMAT_VERSION), "model": header, "checksum": _checksum(header, tensors)}
     with replacing(path) as partial_file:
         partial_file.write_bytes(safetensors.torch.save(tensors, metadata))  # a full disk is then a plain OSError
 
 
-def load_model(path: Path, device: torch.device) -> Model:
+def load_model(path: Path, device: torch.device, backbone: str | None = None) -> Model:
+    """`backbone` says where the pretrained weights are, if no longer where they were in training."""
     path = model_file(path)
     with reading(path, "is damaged or cut short, or is no ccm-gpu model; copy it again, or train anew"):
         with path.open("rb") as file:
@@ -51,7 +53,8 @@ def load_model(path: Path, device: torch.device) -> Model:
             tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
         if _checksum(metadata["model"], tensors) != metadata["checksum"]:
             raise ValueError("checksum")
-        return restore(metadata["model"], tensors, device)
+        model = restore(metadata["model"], tensors, device)
+        return replace(model, method=model.method.with_backbone(backbone))
 
 
 def _checksum(header: str, tensors: Arrays) -> str:
@@ -74,10 +77,8 @@ def flatten(model: Model) -> tuple[str, Arrays]:
         tensors[f"heads/{number}/coefficients"] = head.coefficients
         tensors |= {f"heads/{number}/support/{name}": values for name, values in support.items()}
     if model.calibration:
-        tensors |= {
-            "calibration/confidences": model.calibration.confidences,
-            "calibration/risks": model.calibration.risks,
-        }
+        arrays = vars(model.calibration).items()
+        tensors |= {f"calibration/{name}": values for name, values in arrays if name != "sharpness"}
     header = {
         "method": model.method.to_config(),
         "classes": model.classes,

@@ -43,9 +43,8 @@ class Fit:
 
     def model(self, classes: list) -> Model:
         states = {cue: encoder.states for cue, encoder in self.encoders.items()}
-        return Model(
-            self.method, classes, states, self.solved.decision(), self.calibration, self.solver, self.choice.cost
-        )
+        method = replace(self.method, cues={name: cue.pinned() for name, cue in self.method.cues.items()})
+        return Model(method, classes, states, self.solved.decision(), self.calibration, self.solver, self.choice.cost)
 
 
 def train(
@@ -56,7 +55,7 @@ def train(
     With `clean`, images whose out-of-fold scores speak against their label are left out, as `audit` needs.
     """
     trainer = _Trainer(method, described, labels, cache)
-    choice, calibration = Choice(0.0, trainer.default_terms(), method.svm.C or DEFAULT_C), None
+    choice, calibration = Choice(trainer.default_terms(), method.svm.C or DEFAULT_C), None
     if method.tune:
         trainer.folds = stratified_folds(labels, groups, method.inner_folds, method.seed)[trainer.source]
         if trainer.solver != "nearest":
@@ -108,16 +107,14 @@ class _Trainer:
         return self.trusted.double() * balance
 
     def default_terms(self) -> tuple[Term, ...]:
-        """Every vector of every cue, at equal weights."""
-        parts = [(name, part) for name, cue in self.method.cues.items() for part in cue.parts]
         terms = []
-        for cue, part in parts:
-            kernel = self.method.kernel_of(cue)
+        for term in self.method.terms():
+            kernel = term.kernel
             if kernel.name == "intersection" and self.solver == "linear":
                 kernel = replace(kernel, name="hellinger")
             if kernel.has_gamma and self.method.svm.gamma is None:
-                kernel = replace(kernel, gamma=self.encodings[cue].typical_gamma(part, kernel))
-            terms.append(Term(cue, part, kernel, 1 / len(parts)))
+                kernel = replace(kernel, gamma=self.encodings[term.cue].typical_gamma(term.part, kernel))
+            terms.append(replace(term, kernel=kernel))
         return tuple(terms)
 
     def machine(self, encodings: Encodings, terms: Sequence[Term]) -> Machine:
@@ -177,14 +174,13 @@ class _Trainer:
             grams = {}
             views = [({cue: whole.subset(rows) for cue, whole in view.items()}, masks) for view, masks in views]
 
-        def trial(terms: tuple[Term, ...], costs: Sequence[float]) -> Choice:
+        def trial(terms: tuple[Term, ...], costs: Sequence[float]) -> list[Choice]:
             scores = torch.zeros(len(costs), len(rows), self.n_classes)
             for encodings, masks in views:
                 machine = ExactMachine(self.method, encodings, terms, self.labels[rows], self.n_classes, grams)
                 scores += machine.held_out_scores(masks, weights, costs)
             scored, scores = self._scored(rows, folds, scores)
-            losses = [round(fit_sharpness(one, self.labels[scored])[1], 3) for one in scores]
-            loss, _, cost = min((loss, abs(cost - DEFAULT_C), cost) for loss, cost in zip(losses, costs, strict=True))
-            return Choice(loss, terms, cost)
+            losses = [fit_sharpness(one, self.labels[scored])[1] for one in scores]
+            return [Choice(terms, cost, loss) for cost, loss in zip(costs, losses, strict=True)]
 
-        return search([replace(term, weight=1.0) for term in terms], self.method.svm, trial)
+        return search(terms, self.method.svm, trial)

@@ -11,6 +11,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ccm_gpu.ops.backend import fused
+
 
 def to_unit_range(pixels: Tensor) -> Tensor:
     """Bytes become float32 in [0, 1]; floats stay as they are."""
@@ -46,7 +48,8 @@ def pack(images: Sequence[Tensor], pin_memory: bool = False) -> tuple[Tensor, Te
         pixels = image.numpy()
         height, width = pixels.shape
         sheet[:height, :width] = pixels
-        sheet[height:] = sheet[:height, width:] = pixels[0, 0]
+        if pixels.shape != sheet.shape:
+            sheet[height:] = sheet[:height, width:] = pixels[0, 0]
     return canvas, sizes
 
 
@@ -56,10 +59,18 @@ def stretch(images: Tensor) -> Tensor:
     >>> stretch(torch.tensor([[[[10, 20, 30]]]], dtype=torch.uint8))
     tensor([[[[0.0000, 0.5000, 1.0000]]]])
     """
-    low = to_unit_range(images.amin((1, 2, 3), keepdim=True))
-    span = to_unit_range(images.amax((1, 2, 3), keepdim=True)) - low
-    shifted = images - low if images.is_floating_point() else to_unit_range(images).sub_(low)
-    return shifted.div_(torch.where(span > 0, span, 1))
+    return _stretched(images) if images.is_floating_point() else stretch_bytes(images.contiguous())
+
+
+def _stretched(images: Tensor) -> Tensor:
+    low = images.amin((1, 2, 3), keepdim=True)
+    span = images.amax((1, 2, 3), keepdim=True) - low
+    return (images - low).div_(torch.where(span > 0, span, 1))
+
+
+@fused("numba")
+def stretch_bytes(images: Tensor) -> Tensor:
+    return _stretched(to_unit_range(images))
 
 
 def checked_canvas(images: Tensor, sizes: Tensor | None) -> tuple[Tensor, Tensor]:

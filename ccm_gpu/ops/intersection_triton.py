@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 # A program is a square of THREADS x THREADS threads, each of which keeps HELD x HELD sums in its registers.
-THREADS, HELD = 16, 8
+THREADS, HELD = 8, 8
 
 
 def sum_of_distances(a: Tensor, b: Tensor) -> Tensor:
@@ -54,7 +54,8 @@ def _accumulate(a: tl.tensor, b: tl.tensor, total: tl.tensor, NATIVE: tl.constex
     return total
 
 
-@triton.jit(do_not_specialize=["n_rows", "n_columns", "length", "symmetric"])
+# Told that the rows are aligned, Triton would load them as vectors and reshuffle them through shared memory each turn.
+@triton.jit(do_not_specialize=["a", "b", "out", "n_rows", "n_columns", "length", "symmetric"])
 def _tile(
     a: tl.tensor,
     b: tl.tensor,

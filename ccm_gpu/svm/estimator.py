@@ -132,7 +132,9 @@ class KernelSVC(ClassifierMixin, BaseEstimator):
     def _prepared(self, X: np.ndarray) -> Prepared:
         if self.kernel == "hellinger":
             check_non_negative(X, "KernelSVC")
-        are_counts = self.kernel in ("intersection", "l1_rbf") and X.dtype.kind in "iu" and X.min() >= 0 and X.max() < 2**31
+        are_counts = (
+            self.kernel in ("intersection", "l1_rbf") and X.dtype.kind in "iu" and X.min() >= 0 and X.max() < 2**31
+        )
         return self.kernel_.prepare(self._tensor(X.astype(np.int32 if are_counts else np.float64, copy=False)))
 
 

@@ -67,6 +67,7 @@ class Arguments:
     path_column: str | None = None
     patient: str | None = None
     irma_table: Path | None = None
+    backbone: str | None = None
     top: int = 0
 
 
@@ -78,7 +79,7 @@ class Job:
         self.arguments, self.config = arguments, config
         self.settings = RunSettings.from_config(config)
         if arguments.model is None:
-            self.method = Method.from_config(config)
+            self.method = Method.from_config(config).with_backbone(arguments.backbone)
             require(
                 self.method.tune or self.settings.review.target_error is None,
                 "review.target_error makes no sense with tune=false, which gives no confidence: drop one of them",

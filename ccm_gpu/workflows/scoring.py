@@ -32,7 +32,7 @@ class Scored(NamedTuple):
 def open_model(job: Job) -> Model:
     assert job.arguments.model is not None
     with timed("load"):
-        model = load_model(job.arguments.model, job.device)
+        model = load_model(job.arguments.model, job.device, job.arguments.backbone)
     require_confidence(model.calibration, job.settings.review.target_error)
     return replace(model, classes=[*map(str, model.classes)])  # the Python API also takes numbers as labels
 

@@ -124,7 +124,7 @@ def test_orientation_matches_pillow(tmp_path, picture, orientation, suffix):
 def test_arrays_are_read_and_left_alone(picture, convert):
     source = convert(picture.copy())
     np.testing.assert_array_equal(read_image(source), (picture / 255).astype(np.float32))
-    load_pixels(source).zero_()
+    read_image(source).zero_()
     assert (source == convert(picture)).all()
 
 

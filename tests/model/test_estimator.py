@@ -20,7 +20,8 @@ NEED_A_DOWNLOAD = {"pretrained", "fusion_pretrained"}  # tests/features/test_pre
 def small(name="ccm", device="cpu", **params):
     model = ccm_gpu.make_classifier(name, device=str(device), image_size=96, inner_folds=3)
     known = model.get_params()
-    light = {"ccm__n_points": 150, "ccm__n_samples": 2000, "fisher__n_words": 8}
+    light = {"ccm__n_points": 150, "ccm__n_samples": 2000, "relational__sides": [32]}
+    light |= {"steered__sides": [64], "steered__n_pairs": 4, "upright__sides": [32], "upright__n_pairs": 4}
     return model.set_params(**{key: value for key, value in light.items() if key in known} | params)
 
 

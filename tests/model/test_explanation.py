@@ -8,7 +8,9 @@ from ccm_gpu.model.explanation import occlusion_drops, point_shares, similaritie
 @pytest.mark.parametrize("name", ["ccm", "ccm_scale"])
 def test_the_shares_and_the_bias_sum_to_the_decision_value(name, textures, device):
     images, labels = textures
-    classifier = ccm_gpu.make_classifier(name, str(device), image_size=96, ccm__n_clusters=4).fit(images[1:], labels[1:])
+    classifier = ccm_gpu.make_classifier(name, str(device), image_size=96, ccm__n_clusters=4).fit(
+        images[1:], labels[1:]
+    )
     for target, value in enumerate(classifier.decision_function(images[:1])[0]):
         found = point_shares(classifier.model_, images[0], target)
         assert float(found.shares.sum()) + found.bias == pytest.approx(value, abs=1e-6)

@@ -35,11 +35,15 @@ def test_a_fold_is_scored_by_a_model_that_never_saw_it_or_its_twins(name, textur
     folds = (torch.arange(37) >= 9).long()
     classifier = ccm_gpu.make_classifier(name, **SMALL)
     described = classifier.method.reader(torch.device("cpu"))(images)
-    results = cross_validate(classifier.method, described, torch.tensor(labels), torch.arange(37), folds, NO_CACHE, False)
+    results = cross_validate(
+        classifier.method, described, torch.tensor(labels), torch.arange(37), folds, NO_CACHE, False
+    )
     fold = next(results)
     classifier.fit(images[9:36], labels[9:36])
     np.testing.assert_allclose(fold.scores, classifier.decision_function(images[:9]), atol=1e-6)
-    np.testing.assert_allclose(fold.calibration.probabilities(fold.scores), classifier.predict_proba(images[:9]), atol=1e-5)
+    np.testing.assert_allclose(
+        fold.calibration.probabilities(fold.scores), classifier.predict_proba(images[:9]), atol=1e-5
+    )
 
 
 def test_inner_folds_keep_patients_and_virtual_samples_with_their_source(textures, monkeypatch):
@@ -80,7 +84,8 @@ def drawn_from_softmax(sharpness, n=6000):
 def test_calibration_finds_the_least_log_loss_and_a_threshold_that_holds():
     scores, labels = drawn_from_softmax(6)
     best = minimize_scalar(lambda s: log_loss(labels, (s * scores.double()).softmax(1)), bounds=(1, 20))
-    assert fit_sharpness(scores, labels) == pytest.approx((best.x, best.fun), rel=0.01)
+    sharpness, losses = fit_sharpness(scores, labels)
+    assert (sharpness, losses.mean()) == pytest.approx((best.x, best.fun), rel=0.01)
     calibration = Calibration.fit(scores[:3000], labels[:3000])
     confidence, predicted = calibration.probabilities(scores[3000:]).max(1)
     kept = confidence >= calibration.threshold(0.05)

@@ -1,0 +1,9 @@
+# @package _global_
+# The cues of fusion, and a frozen network.
+defaults:
+  - fusion
+  - /ccm_gpu_cue/pretrained
+
+name: fusion_pretrained
+pretrained:
+  patch_words: 64

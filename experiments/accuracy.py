@@ -1,0 +1,98 @@
+"""The fusions against their peers, by cross-validation with all tuning inside the training folds.
+
+methods: error and time, on DATA's own folds and on a second split.  ablation: the cues, alone and left out.
+curve: error against the number of training images.  mirror: telling chest images from their mirror images.
+"""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from common import duration, error_of, parse, print_table, run, write_data
+from PIL import Image
+
+import ccm_gpu
+from ccm_gpu.data.dataset import load_dataset
+
+METHODS = {
+    "ccm": ["method=ccm"],
+    "fusion": ["method=fusion"],
+    "fusion_pretrained": ["method=fusion_pretrained"],
+    "DINOv2-small": ["method=pretrained"],
+    "ResNet-18": ["method=pretrained", "--backbone", "timm/resnet18.a1_in1k"],
+    "ResNet-50": ["method=pretrained", "--backbone", "timm/resnet50.a1_in1k"],
+}
+SECOND_SPLIT = ["data.use_fold_column=false", "seed=1"]
+TRAINING_SIZES = (100, 200, 400, 800, 1200)
+CENTRE = 0.6  # of each side: this leaves out the side markers
+
+
+def methods(arguments: Any, words: list[str]) -> None:
+    def row(name: str) -> list[str]:
+        metrics = run("crossval", arguments.data, *METHODS[name], *words, tables=["predictions"])
+        ranked = sorted(metrics["predictions"], key=lambda one: -float(one["confidence"]))
+        confident = [one["predicted"] != one["label"] for one in ranked[: round(0.8 * len(ranked))]]
+        second = run("crossval", arguments.data, *METHODS[name], *SECOND_SPLIT, *words)
+        figures = (
+            f"{metrics['balanced_accuracy']:.3f}",
+            f"{np.mean(confident):.1%}",
+            f"{metrics['calibration_error']:.3f}",
+        )
+        return [name, error_of(metrics), *figures, error_of(second), duration(sum(second["seconds"].values()))]
+
+    header = ["method", "error (95% interval)", "balanced accuracy", "error of the surest 80%", "calibration error"]
+    print_table([*header, "error, second split", "crossval time"], map(row, arguments.methods))
+
+
+def ablation(arguments: Any, words: list[str]) -> None:
+    cues = list(ccm_gpu.make_classifier("fusion").method.cues)
+
+    def without(*left_out: str) -> str:
+        return error_of(run("crossval", arguments.data, "method=fusion", *(f"~{cue}" for cue in left_out), *words))
+
+    rows = ([f"`{cue}`", without(*(set(cues) - {cue})), without(cue)] for cue in cues)
+    print_table(["cue", "error alone", "error of the others"], rows)
+
+
+def curve(arguments: Any, words: list[str]) -> None:
+    """For each fold, train on whole patients drawn from the other folds."""
+    data = load_dataset(arguments.data)
+    folds, patients = np.array(data.folds), np.unique(data.patients, return_inverse=True)[1]
+    order = np.random.default_rng(0).permutation(patients.max() + 1)[patients].argsort(kind="stable")
+
+    def error(name: str, size: int) -> str:
+        n_errors = 0
+        with tempfile.TemporaryDirectory() as folder:
+            for fold in np.unique(folds):
+                training = write_data(data.subset(order[folds[order] != fold][:size]), Path(folder, "train.csv"))
+                test = write_data(data.subset(np.flatnonzero(folds == fold)), Path(folder, "test.csv"))
+                metrics = run("train", training, "--test", test, *METHODS[name], *words)
+                n_errors += round(metrics["error_rate"] * metrics["n_images"])
+        return f"{n_errors / len(folds):.1%}"
+
+    rows = ([name, *(error(name, size) for size in TRAINING_SIZES)] for name in arguments.methods)
+    print_table(["training images", *map(str, TRAINING_SIZES)], rows)
+
+
+def mirror(arguments: Any, words: list[str]) -> None:
+    data = load_dataset(arguments.data)
+    chests = data.subset([row for row, label in enumerate(data.labels) if label == "chest"] * 2)
+    half = len(chests.images) // 2
+    with tempfile.TemporaryDirectory() as folder:
+        paths = [Path(folder, f"{row}.png") for row in range(2 * half)]
+        for row, source in enumerate(chests.images[:half]):
+            pixels = (ccm_gpu.read_image(source) * 255).round().byte().numpy()
+            top, left = (round(side * (1 - CENTRE) / 2) for side in pixels.shape)
+            Image.fromarray(pixels[top:-top, left:-left]).save(paths[row], compress_level=1)
+            Image.fromarray(pixels[top:-top, left:-left][:, ::-1]).save(paths[half + row], compress_level=1)
+        twins = replace(chests, images=[*paths], labels=["real"] * half + ["mirrored"] * half)
+        metrics = run("crossval", write_data(twins, Path(folder, "twins.csv")), *words)
+    print_table(["method", "images", "error (95% interval)"], [[metrics["method"], 2 * half, error_of(metrics)]])
+
+
+if __name__ == "__main__":
+    tables = {table.__name__: table for table in (methods, ablation, curve, mirror)}
+    parsed, passed_on = parse(__doc__, tables, methods={"nargs": "+", "choices": METHODS, "default": list(METHODS)})
+    tables[parsed.table](parsed, passed_on)

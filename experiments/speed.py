@@ -1,0 +1,45 @@
+"""Every speed figure of docs/speed.md. DATA is UNIFESP's labels.csv, from which the workloads are made.
+
+all: each of the tables below.  job: the paper-size job.  ops: each op.  latency: start-up and small requests.
+predict: each method by input and count.  commands: each command.  sweep: 48 settings.  scale: 90,000 images.
+solvers: the error of the solver for large sets.
+"""
+
+import os
+import platform
+from pathlib import Path
+
+import speed_jobs
+import speed_ops
+import speed_requests
+import torch
+from common import parse
+from workload import Workload
+
+from ccm_gpu.ops.backend import resolve_device
+
+TABLES = {
+    "job": speed_jobs.job,
+    "ops": speed_ops.ops,
+    "latency": speed_requests.latency,
+    "predict": speed_requests.predict,
+    "commands": speed_requests.commands,
+    "sweep": speed_jobs.sweep,
+    "scale": speed_jobs.scale,
+    "solvers": speed_jobs.solvers,
+}
+
+if __name__ == "__main__":
+    arguments, _ = parse(
+        __doc__,
+        ["all", *TABLES],
+        work={"type": Path, "default": Path("runs/speed"), "help": "keeps the workloads; `scale` needs 30 GB"},
+        methods={"nargs": "+", "help": "in place of the table's own"},
+    )
+    device = resolve_device("auto")
+    card = f", {torch.cuda.get_device_name()}" if device.type == "cuda" else ""
+    print(f"{platform.machine()}, {torch.get_num_threads()} threads{card}, torch {torch.__version__}")
+    os.environ["XDG_CACHE_HOME"] = str(arguments.work.resolve() / "cache")
+    os.environ.setdefault("HF_HOME", str(Path("~/.cache/huggingface").expanduser()))
+    for name in TABLES if arguments.table == "all" else [arguments.table]:
+        TABLES[name](Workload(arguments.data, arguments.work, device, arguments.methods))

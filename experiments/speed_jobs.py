@@ -1,0 +1,106 @@
+"""Whole jobs, each timed as a process of its own."""
+
+import csv
+import itertools
+import json
+import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from common import CCM_GPU, Process, best_seconds, duration, error_of, measure, print_table, run
+from workload import Workload
+
+GRID = {
+    "ccm.n_points": (500, 1000),
+    "ccm.n_clusters": (15, 20, 30),
+    "ccm.n_angles": (4, 6),
+    "svm.C": (1, 3, 10, 30),
+}
+
+
+def timed_run(*words: object) -> tuple[Process, dict]:
+    with tempfile.TemporaryDirectory() as folder:
+        return measure(*CCM_GPU, *words, "--out", folder), json.loads(Path(folder, "metrics.json").read_text())
+
+
+def job(work: Workload) -> None:
+    train, test = work.paper_size()
+    settings = work.methods or ["method=ccm tune=false", "method=ccm", "method=fusion"]
+    for method in ("ccm", "fusion"):  # compiles the kernels
+        run("demo", f"method={method}")
+    stock = measure(sys.executable, Path(__file__).with_name("stock.py"), train, test)
+
+    def rows() -> Iterator[list[str]]:
+        error = f"{json.loads(stock.output)['error_rate']:.1%}"
+        yield ["`stock.py`", duration(stock.seconds), "", f"{stock.gigabytes:.1f} GB", error, ""]
+        for setting in settings:
+            command = ("train", train, "--test", test, *setting.split())
+            process, metrics = timed_run(*command)
+            # On a GPU, starting torch and CUDA is much of the whole.
+            warm = duration(best_seconds(lambda c=command: run(*c), 2)) if work.device.type == "cuda" else ""
+            figures = f"{stock.seconds / process.seconds:.1f}x", f"{process.gigabytes:.1f} GB"
+            yield [f"`{setting}`", duration(process.seconds), *figures, f"{metrics['error_rate']:.1%}", warm]
+            print(metrics["seconds"], file=sys.stderr)
+
+    print_table(["9,000 + 1,000 files", "whole process", "against stock", "peak memory", "error", "warm"], rows())
+
+
+def sweep(work: Workload) -> None:
+    command = ("crossval", work.table, "method=ccm")
+    lists = [f"{key}={','.join(map(str, values))}" for key, values in GRID.items()]
+
+    def swept(*words: str) -> tuple[float, dict[tuple[str, ...], float]]:
+        measure(*CCM_GPU, "clear-cache")
+        with tempfile.TemporaryDirectory() as folder:
+            seconds = measure(*CCM_GPU, *command, *lists, *words, "-m", "--out", folder).seconds
+            rows = csv.DictReader(Path(folder, "sweep.csv").read_text().splitlines())
+            return seconds, {tuple(row[key] for key in GRID): float(row["error_rate"]) for row in rows}
+
+    seconds, errors = swept()
+    alone = {
+        values: timed_run(*command, *map("=".join, zip(GRID, values, strict=True)))
+        for values in itertools.product(*(map(str, values) for values in GRID.values()))
+    }
+    total = sum(process.seconds for process, _ in alone.values())
+    same = errors == {values: metrics["error_rate"] for values, (_, metrics) in alone.items()}
+    rows = [
+        ["separate runs", duration(total), "", ""],
+        ["one sweep", duration(seconds), f"{total / seconds:.1f}x", same],
+    ]
+    print_table([f"{len(alone)} settings", "time", "ratio", "same errors"], rows)
+
+    def means(place: int, key: str) -> str:
+        chosen = {value: [e for values, e in errors.items() if values[place] == str(value)] for value in GRID[key]}
+        return "; ".join(f"{value}: {sum(own) / len(own):.1%}" for value, own in chosen.items())
+
+    print_table(["key", "value: mean error"], ([f"`{key}`", means(place, key)] for place, key in enumerate(GRID)))
+    best = min(errors, key=errors.__getitem__)
+    print(f"\nThe best, an optimistic estimate: {dict(zip(GRID, best, strict=True))}, {errors[best]:.1%}")
+
+
+def scale(work: Workload) -> None:
+    def rows() -> Iterator[list[str]]:
+        for request in work.methods or [
+            "train method=ccm",
+            "train method=fusion",
+            "crossval method=ccm",
+            "audit method=ccm",
+        ]:
+            command, *settings = request.split()
+            (small, _), (large, metrics) = (
+                timed_run(command, work.paper_size(n)[0], *settings) for n in (9000, 90_000)
+            )
+            times = duration(small.seconds), duration(large.seconds), f"{large.seconds / small.seconds:.1f}x"
+            yield [f"`{request}`", *times, f"{large.anonymous_gigabytes:.1f} GB", metrics["solver"]]
+            print(metrics["seconds"], file=sys.stderr)
+
+    print_table(["command", "9,000 images", "90,000", "ratio", "anonymous memory at 90,000", "its solver"], rows())
+
+
+def solvers(work: Workload) -> None:
+    def row(method: str) -> list[str]:
+        runs = (run("crossval", work.table, f"method={method}", f"svm.solver={solver}") for solver in ("smo", "linear"))
+        return [f"`{method}`", *map(error_of, runs)]
+
+    print_table(["method", "exact solver", "linear solver"], map(row, work.methods or ["ccm", "fusion", "nctu2"]))

@@ -1,0 +1,111 @@
+import itertools
+import math
+
+import numpy as np
+import pytest
+import torch
+from scipy.ndimage import map_coordinates
+from scipy.special import softmax
+from scipy.stats import norm
+
+from ccm_gpu.features.fisher import GradientFisher, RelationalFisher
+from ccm_gpu.ops.canvas import pack
+from ccm_gpu.ops.field import field_boxes
+from ccm_gpu.ops.fisher import Mixture, _normalised, fisher_vectors, fit_mixture, mirror_pca
+from ccm_gpu.ops.gradients import direction_cells, gradient_descriptors, turned_patches
+
+
+def noise(*shape):
+    return torch.rand(shape, generator=torch.Generator().manual_seed(0))
+
+
+def test_direction_cells_equal_the_loops(back_end):
+    image = noise(12, 12)
+    padded, expected = np.pad(image.numpy(), 1, mode="edge"), np.zeros((3, 3, 8))
+    for y, x, row, column, k in itertools.product(range(12), range(12), range(3), range(3), range(8)):
+        dx, dy = padded[y + 1, x + 2] - padded[y + 1, x], padded[y + 2, x + 1] - padded[y, x + 1]
+        share = max(0, 1 - abs(y - 1.5 - 4 * row) / 4) * max(0, 1 - abs(x - 1.5 - 4 * column) / 4) / 16
+        expected[row, column, k] += (
+            share * math.hypot(dx, dy) * max(0, math.cos(math.atan2(dy, dx) - k * math.pi / 4)) ** 4
+        )
+    np.testing.assert_allclose(direction_cells(image[None, None].to(back_end), 4)[0].cpu(), expected, atol=1e-6)
+
+
+def test_turned_patches_equal_the_loops(back_end):
+    cells, turns = noise(1, 6, 6, 8), noise(1, 3, 3) * 2 * math.pi - math.pi / 2
+    ours = turned_patches(cells.to(back_end), turns.to(back_end))[0].cpu()
+    for i, j in itertools.product(range(3), range(3)):
+        turn, values = float(turns[0, i, j]), []
+        for down, across in itertools.product([-2.25, -0.75, 0.75, 2.25], repeat=2):
+            at = complex(j + 1.5, i + 1.5) + complex(across, down) * np.exp(1j * turn)
+            found = [
+                map_coordinates(cells[0, ..., k], [[at.imag], [at.real]], order=1, mode="nearest")[0] for k in range(8)
+            ]
+            values += list(np.interp(np.arange(8) + turn * 4 / math.pi, range(8), found, period=8))
+        np.testing.assert_allclose(ours[i, j], values / np.sqrt(np.square(values).sum() + 0.08), atol=1e-5)
+
+
+def test_steered_descriptors_follow_a_quarter_turn(device):
+    image = noise(1, 1, 32, 32).to(device)
+    turned = gradient_descriptors(image.rot90(1, (2, 3)), steered=True)
+    torch.testing.assert_close(turned, gradient_descriptors(image, steered=True).rot90(1, (1, 2)), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "stage",
+    [GradientFisher((32,), 2, 4, True), GradientFisher((32,), 2, 4, False), RelationalFisher((32,), 2, 4, 0.05)],
+)
+def test_mirroring_permutes_each_descriptor_as_declared(stage, device):
+    image = noise(1, 1, 40, 40).to(device)
+    expected = stage.grid(image, 32).flip(2)[..., stage.mirror]
+    torch.testing.assert_close(stage.grid(image.flip(3), 32), expected, atol=1e-3, rtol=0)
+
+
+def test_pca_equals_that_of_the_samples_and_their_mirror_images(device):
+    samples, mirror = noise(500, 4) @ noise(4, 4), torch.tensor([1, 0, 2, 3])
+    centre, axes, signs = (x.cpu() for x in mirror_pca(samples.to(device), mirror.to(device), 3))
+    both = torch.cat([samples, samples[:, mirror]])
+    spreads = np.linalg.eigvalsh(np.cov(both.T))[:0:-1]
+    np.testing.assert_allclose(((both - centre) @ axes).var(0, correction=0), spreads / spreads.sum(), atol=1e-5)
+    torch.testing.assert_close((samples[:, mirror] - centre) @ axes, (samples - centre) @ axes * signs)
+
+
+def test_the_mixture_finds_clusters_up_to_their_mirror_images(device):
+    centres = torch.tensor([[-0.5, 0.3], [0.4, -0.6], [0.5, 0.3]])
+    points = centres.repeat(1000, 1) + 0.1 * torch.randn(3000, 2, generator=torch.Generator().manual_seed(0))
+    mixture = fit_mixture(points.to(device), torch.tensor([-1.0, 1], device=device), n_pairs=2)
+    np.testing.assert_allclose(mixture.means.cpu(), centres[:2], atol=0.01)
+    np.testing.assert_allclose(mixture.priors.cpu(), [2 / 3, 1 / 3], atol=0.01)
+
+
+def test_the_parts_are_the_sum_and_difference_with_the_mirror_images_plain_fisher_vector(device):
+    points, weights, signs = noise(30, 3) - 0.5, noise(30), torch.tensor([1.0, -1, -1])
+    mixture = Mixture(noise(2, 3) - 0.4, noise(2, 3) / 9 + 0.02, torch.tensor([0.3, 0.7]), signs)
+    means, spreads = (
+        torch.cat([mixture.means, mixture.means * signs]).numpy(),
+        mixture.variances.sqrt().repeat(2, 1).numpy(),
+    )
+
+    def plain(points):
+        vector = np.zeros((2, 6))
+        for x, weight in zip(points.numpy(), weights.tolist(), strict=True):
+            shares = softmax((np.log([0.3, 0.7] * 2) + norm.logpdf(x, means, spreads).sum(1)) / 2)
+            for k in range(2):
+                z = (x - means[k]) / spreads[k]
+                vector[k] += weight * shares[k] * np.r_[z, (z * z - 1) / 2**0.5] / math.sqrt(mixture.priors[k])
+        return torch.tensor(vector).float()[None]
+
+    on_device = Mixture(*(values.to(device) for values in mixture))
+    even, odd = fisher_vectors(points[None].to(device), weights[None].to(device), on_device)
+    torch.testing.assert_close(even.cpu(), _normalised(plain(points) + plain(points * signs)), atol=1e-4, rtol=0)
+    torch.testing.assert_close(odd.cpu(), _normalised(plain(points) - plain(points * signs)), atol=1e-4, rtol=0)
+
+
+def test_the_field_leaves_out_margins_and_markers_whatever_the_canvas(device):
+    image = torch.zeros(300, 400)
+    image[100:260, 40:200], image[10:18, 380:388] = noise(160, 160), 1
+    canvas, sizes = pack([image, torch.zeros(512, 100), noise(20, 512)])
+    boxes = field_boxes(canvas.to(device), sizes)
+    np.testing.assert_allclose(boxes[0], [100, 260, 40, 200], atol=4)
+    assert boxes[1:].tolist() == [[0, 512, 0, 100], [0, 20, 0, 512]]
+    assert torch.equal(field_boxes(image[None, None].to(device), sizes[:1]), boxes[:1])
