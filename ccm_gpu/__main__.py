@@ -1,4 +1,4 @@
-from ccm_gpu.cli import main
+from ccm_gpu.cli import console
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    raise SystemExit(console())

@@ -1,17 +1,20 @@
 """The command line. Paths and column names are ordinary arguments; every `key=value` goes to Hydra."""
 
 import argparse
+import gc
 import io
 import os
 import re
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from ccm_gpu.errors import UserError
 
 OVERRIDE = re.compile(r"\+{0,2}[A-Za-z_][\w.@/]*=|~\w+$")  # key=value, or ~cue to leave a cue out
+INTERRUPTED = 130
 EPILOG = (
     "Settings are key=value, after any command: method=ccm, device=cpu, seed=1, svm.C=10, tune=false. "
     "docs/configuration.md lists them all."
@@ -90,12 +93,25 @@ def _is_input_path(word: str) -> bool:
     return not is_fixed_key and os.path.lexists(word)
 
 
-def main(words: Sequence[str] | None = None) -> int:
-    arguments, overrides = parse(sys.argv[1:] if words is None else words)
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")  # tables are UTF-8 in any locale
+def console() -> int:
+    """The program `ccm-gpu`."""
+    parse(sys.argv[1:])  # --help and usage errors end here, before torch takes its second or two
+    # torch's million objects live as long as the process. Scanning them for garbage would cost half a second.
+    gc.disable()
     try:
-        from ccm_gpu.launch import launch  # torch takes a second or two, which --help should not wait for
+        import_module("ccm_gpu.launch")
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    gc.freeze()
+    gc.enable()
+    cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8", errors="backslashreplace")  # in any locale
+    return main(sys.argv[1:])
+
+
+def main(words: Sequence[str]) -> int:
+    arguments, overrides = parse(words)
+    try:
+        from ccm_gpu.launch import launch
 
         launch(arguments, overrides)
         sys.stdout.flush()
@@ -111,5 +127,5 @@ def main(words: Sequence[str] | None = None) -> int:
         return 1
     except KeyboardInterrupt:
         print("ccm-gpu: interrupted", file=sys.stderr)
-        return 130
+        return INTERRUPTED
     return 0

@@ -10,11 +10,16 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from common import duration, error_of, parse, print_table, run, write_data
 from PIL import Image
+from sklearn.cluster import KMeans
 
 import ccm_gpu
-from ccm_gpu.data.dataset import load_dataset
+from ccm_gpu.data.dataset import Dataset, load_dataset
+from ccm_gpu.model.cache import NO_CACHE
+from ccm_gpu.model.encoder import Encoder
+from ccm_gpu.ops.backend import resolve_device
 
 METHODS = {
     "ccm": ["method=ccm"],
@@ -76,20 +81,35 @@ def curve(arguments: Any, words: list[str]) -> None:
     print_table(["training images", *map(str, TRAINING_SIZES)], rows)
 
 
+def frontal_rows(chests: Dataset) -> np.ndarray:
+    """The larger of two clusters of the mirror-blind vectors. The smaller one holds the lateral views."""
+    method = ccm_gpu.make_classifier("fusion").method
+    described = method.reader(resolve_device("auto"))(chests.images).cues["steered"]
+    encoder = Encoder(method.cues["steered"].stages(), described, torch.zeros(0), 0, NO_CACHE)
+    clusters = KMeans(2, n_init=5, random_state=0).fit_predict(encoder.encoding(described).part("even").float().cpu())
+    return np.flatnonzero(clusters == np.bincount(clusters).argmax())
+
+
 def mirror(arguments: Any, words: list[str]) -> None:
     data = load_dataset(arguments.data)
-    chests = data.subset([row for row, label in enumerate(data.labels) if label == "chest"] * 2)
-    half = len(chests.images) // 2
-    with tempfile.TemporaryDirectory() as folder:
-        paths = [Path(folder, f"{row}.png") for row in range(2 * half)]
-        for row, source in enumerate(chests.images[:half]):
-            pixels = (ccm_gpu.read_image(source) * 255).round().byte().numpy()
-            top, left = (round(side * (1 - CENTRE) / 2) for side in pixels.shape)
-            Image.fromarray(pixels[top:-top, left:-left]).save(paths[row], compress_level=1)
-            Image.fromarray(pixels[top:-top, left:-left][:, ::-1]).save(paths[half + row], compress_level=1)
-        twins = replace(chests, images=[*paths], labels=["real"] * half + ["mirrored"] * half)
-        metrics = run("crossval", write_data(twins, Path(folder, "twins.csv")), *words)
-    print_table(["method", "images", "error (95% interval)"], [[metrics["method"], 2 * half, error_of(metrics)]])
+    chests = data.subset([row for row, label in enumerate(data.labels) if label == "chest"])
+
+    def row(name: str, real: Dataset) -> list[object]:
+        count = len(real.images)
+        with tempfile.TemporaryDirectory() as folder:
+            paths = [Path(folder, f"{number}.png") for number in range(2 * count)]
+            for number, source in enumerate(real.images):
+                pixels = (ccm_gpu.read_image(source) * 255).round().byte().numpy()
+                top, left = (round(side * (1 - CENTRE) / 2) for side in pixels.shape)
+                Image.fromarray(pixels[top:-top, left:-left]).save(paths[number], compress_level=1)
+                Image.fromarray(pixels[top:-top, left:-left][:, ::-1]).save(paths[count + number], compress_level=1)
+            twins = replace(
+                real.subset([*range(count)] * 2), images=paths, labels=["real"] * count + ["mirror"] * count
+            )
+            return [name, count, error_of(run("crossval", write_data(twins, Path(folder, "twins.csv")), *words))]
+
+    sets = {"frontal views (model-labelled)": chests.subset(frontal_rows(chests)), "all, lateral views too": chests}
+    print_table(["chest images", "pairs", "error (95% interval)"], map(row, sets, sets.values()))
 
 
 if __name__ == "__main__":

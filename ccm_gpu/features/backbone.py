@@ -1,4 +1,4 @@
-"""Finding, checking and loading a frozen network, from the Hugging Face hub or a local folder. It needs the extra `pretrained`."""
+"""Finding, checking and loading a frozen network from the Hugging Face hub or a local folder."""
 
 import hashlib
 from functools import cache, lru_cache

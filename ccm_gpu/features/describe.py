@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
@@ -35,6 +35,12 @@ class Described:
         return replace(self, cues=cues, fingerprints=self.fingerprints[rows], problems={})
 
 
+class _Loaded(NamedTuple):
+    canvases: list[tuple[list[int], Tensor]]  # each with the rows of the batch that it holds
+    sizes: Tensor
+    fingerprints: Tensor
+
+
 @dataclass(frozen=True)
 class Reader:
     """Reads and describes images. It can be pickled, so that other processes can each take a share."""
@@ -51,7 +57,7 @@ class Reader:
     def __call__(self, images: Sequence[ImageSource]) -> Described:
         problems: dict[int, str] = {}
         with timed("describe"):
-            arrays = collect(self.batches(images, problems), len(images), self.device, "Reading images")
+            arrays = collect(self.batches(images, problems), len(images), "Reading images")
         return self.described(arrays, problems)
 
     def described(self, arrays: Arrays, problems: dict[int, str], content: str = "") -> Described:
@@ -66,22 +72,36 @@ class Reader:
     def batches(self, images: Sequence[ImageSource], problems: dict[int, str]) -> Iterator[Arrays]:
         """Yield descriptions named `describer/name`, and note unreadable images in `problems`."""
 
-        def load(rows: slice) -> tuple[Tensor, Tensor, Tensor]:
-            scaled = []
-            for row in range(rows.start, rows.stop):
-                try:
-                    scaled.append(scale_longer_side(load_pixels(images[row]), self.image_size))
-                except UserError as error:
-                    problems[row] = str(error)
-                    scaled.append(torch.zeros(self.image_size, self.image_size, dtype=torch.uint8))
-            return *pack(scaled, pin_memory=self.device.type == "cuda"), torch.tensor([*map(_fingerprint, scaled)])
+        def scaled(row: int) -> Tensor:
+            try:
+                return scale_longer_side(load_pixels(images[row]), self.image_size)
+            except UserError as error:
+                problems[row] = str(error)
+                return torch.zeros(self.image_size, self.image_size, dtype=torch.uint8)
 
-        def describe(loaded: tuple[Tensor, Tensor, Tensor]) -> Arrays:
-            canvas, sizes, fingerprints = loaded
-            canvas = stretch(canvas.to(self.device, non_blocking=True))
-            arrays = {"fingerprints": fingerprints}
+        def load(rows: slice) -> _Loaded:
+            pixels = [scaled(row) for row in range(rows.start, rows.stop)]
+            # Bytes and floats travel apart, or one scaled image would make floats of its whole batch.
+            kinds = [
+                [i for i, image in enumerate(pixels) if image.dtype == kind] for kind in (torch.uint8, torch.float32)
+            ]
+            canvases = [pack([pixels[i] for i in kind], self.device.type == "cuda")[0] for kind in kinds if kind]
+            sizes, fingerprints = (
+                torch.tensor([image.shape for image in pixels]),
+                torch.tensor([*map(_fingerprint, pixels)]),
+            )
+            return _Loaded(list(zip(filter(None, kinds), canvases, strict=True)), sizes, fingerprints)
+
+        def describe(loaded: _Loaded) -> Arrays:
+            parts = [(rows, stretch(canvas.to(self.device, non_blocking=True))) for rows, canvas in loaded.canvases]
+            canvas = parts[0][1]
+            if len(parts) > 1:
+                canvas = canvas.new_zeros(len(loaded.sizes), 1, *loaded.sizes.amax(0).tolist())
+                for rows, part in parts:
+                    canvas[rows, :, : part.shape[2], : part.shape[3]] = part
+            arrays = {"fingerprints": loaded.fingerprints}
             for number, describer in enumerate(self._distinct):
-                arrays |= {f"{number}/{name}": values for name, values in describer(canvas, sizes).items()}
+                arrays |= {f"{number}/{name}": values for name, values in describer(canvas, loaded.sizes).items()}
             return arrays
 
         per_thread = -(-len(images) // torch.get_num_threads())

@@ -49,7 +49,7 @@ class FisherStage(Stage):
 
     @abstractmethod
     def grid(self, pictures: Tensor, side: int) -> Tensor:
-        """Descriptors (B, n, n, D), CELL pixels apart on the pictures scaled to `side`. Flat patches give short ones."""
+        """Descriptors (B, n, n, D), CELL pixels apart on the pictures scaled to `side`. Flat ones are short."""
 
     def _levels(self, pictures: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Each scale's descriptors (B, N, D) and their (x, y), from -0.5 to 0.5."""
@@ -83,15 +83,11 @@ class FisherStage(Stage):
 
     def encode(self, batch: Arrays, state: Arrays) -> Arrays:
         mixture = Mixture(*(state[name] for name in Mixture._fields))
-        pictures, parts = batch["picture"], []
-        # On the CPU, one image at a time stays in the cache, and its rounding cannot depend on its batch.
-        for some in pictures.split(len(pictures) if pictures.is_cuda else 1):
-            levels = self._levels(some)
-            points = [torch.cat([values @ state["axes"] + state["offset"], places], dim=2) for values, places in levels]
-            weights = torch.cat([_weights(values) for values, _ in levels], dim=1)
-            parts.append(fisher_vectors(torch.cat(points, dim=1), weights, mixture))
-        even, odd = (torch.cat(part).half() for part in zip(*parts, strict=True))
-        return {"even": even, "odd": odd}
+        levels = self._levels(batch["picture"])
+        points = [torch.cat([values @ state["axes"] + state["offset"], places], dim=2) for values, places in levels]
+        weights = torch.cat([_weights(values) for values, _ in levels], dim=1)
+        even, odd = fisher_vectors(torch.cat(points, dim=1), weights, mixture)
+        return {"even": even.half(), "odd": odd.half()}
 
 
 def _weights(descriptors: Tensor) -> Tensor:

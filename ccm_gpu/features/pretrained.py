@@ -30,7 +30,7 @@ _loading = threading.Lock()
 
 @dataclass(frozen=True)
 class NetworkDescriber:
-    """`vector` is the class token and mean patch of a transformer's last blocks, or the mean of the last feature map."""
+    """`vector` is the class token and mean patch of a transformer's last blocks, or the last feature map's mean."""
 
     backbone: str
     weights: str

@@ -57,7 +57,7 @@ def digest(*parts: object) -> str:
     return hasher.hexdigest()
 
 
-def collect(batches: Iterable[Arrays], n_rows: int, device: torch.device, title: str) -> Arrays:
+def collect(batches: Iterable[Arrays], n_rows: int, title: str) -> Arrays:
     """Join batches of rows without ever holding them twice."""
     arrays: Arrays = {}
     start = 0
@@ -65,7 +65,7 @@ def collect(batches: Iterable[Arrays], n_rows: int, device: torch.device, title:
         for batch in batches:
             for name, values in batch.items():
                 if name not in arrays:
-                    arrays[name] = allocate((n_rows, *values.shape[1:]), values.dtype, device)
+                    arrays[name] = allocate((n_rows, *values.shape[1:]), values.dtype, values.device)
                 target = arrays[name][start : start + len(values)]
                 if target.is_cuda or values.is_cuda:
                     target.copy_(values)
@@ -113,4 +113,4 @@ class Rows:
         return map_on(self.device, lambda rows: function(self.take(rows)), spans(len(self), batch_size(self.device)))
 
     def map(self, function: Callable[[Arrays], Arrays], title: str = "Encoding") -> Arrays:
-        return collect(self.batches(function), len(self), self.device, title)
+        return collect(self.batches(function), len(self), title)

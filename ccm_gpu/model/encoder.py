@@ -1,7 +1,6 @@
 """Fitting a cue's stages and encoding images with them, lazily: only what the cache lacks is computed."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cached_property, partial
 
 import torch
@@ -76,14 +75,16 @@ class Encoder:
 
     @cached_property
     def _fitted(self) -> tuple[list[Arrays], Rows]:
+        """The states, and the training rows as the last stage takes them."""
         rows, states = self._rows, []
         for number, stage in enumerate(self.stages, start=1):
             key = digest("state", self._rows.key, self.stages[:number], self._seed, stage.uses_labels and self._key)
             with timed("codebook"):
                 state = self._cache.get(key, partial(stage.fit, rows, self._labels, self._seed))
             states.append({name: values.to(rows.device).contiguous() for name, values in state.items()})
-            rows = _apply(stage, states[-1], rows, NO_CACHE if number == len(self.stages) else self._cache)
-        return states, replace(rows, key=self._key)
+            if number < len(self.stages):
+                rows = _apply(stage, states[-1], rows, self._cache)
+        return states, rows
 
     @property
     def states(self) -> list[Arrays]:
@@ -92,7 +93,7 @@ class Encoder:
     def encoding(self, described: Rows) -> Encoding:
         def compute() -> Rows:
             if described is self._rows:
-                return self._fitted[1]
+                return encode(self.stages[-1:], self.states[-1:], self._fitted[1])
             return encode(self.stages, self.states, described, self._cache)
 
         return Encoding(digest(self._key, described.key), compute, described.device, self._cache)

@@ -19,7 +19,7 @@ from ccm_gpu.model.machines import Encodings, ExactMachine, Grams, LinearMachine
 from ccm_gpu.model.method import Method
 from ccm_gpu.model.predictor import Model
 from ccm_gpu.model.splits import stratified_folds
-from ccm_gpu.model.tuning import Choice, search
+from ccm_gpu.model.tuning import Choice, search, starting_mix
 from ccm_gpu.progress import timed
 from ccm_gpu.svm.exact import DEFAULT_C
 
@@ -78,7 +78,7 @@ def _with_virtual_samples(cue: Cue, rows: Rows) -> Rows:
     if not stages:
         return rows
     batches = chain(rows.batches(dict), *(rows.batches(partial(stage.encode, state={})) for stage in stages))
-    arrays = collect(batches, len(rows) * (1 + len(stages)), rows.device, "Virtual samples")
+    arrays = collect(batches, len(rows) * (1 + len(stages)), "Virtual samples")
     return Rows(arrays, rows.device, digest(rows.key, stages))
 
 
@@ -164,6 +164,15 @@ class _Trainer:
         rows, scores = self._scored(torch.arange(len(self.source)), folds, scores)
         return rows, scores[0]
 
+    def _sampled(self, view: Encodings, rows: Tensor, likely: set[str]) -> Encodings:
+        """A cue that will probably get no weight encodes the sample alone, and all rows only if it is chosen."""
+        return {
+            cue: self.encoders[cue].encoding(self.rows[cue].subset(rows))
+            if view is self.encodings and cue not in likely
+            else whole.subset(rows)
+            for cue, whole in view.items()
+        }
+
     def search(self, terms: Sequence[Term]) -> Choice:
         shuffled = torch.randperm(len(self.source), generator=torch.Generator().manual_seed(self.method.seed))
         rows = shuffled[:MOST_SEARCHED_IMAGES].sort().values
@@ -172,7 +181,8 @@ class _Trainer:
         grams = self.grams
         if grams is None:
             grams = {}
-            views = [({cue: whole.subset(rows) for cue, whole in view.items()}, masks) for view, masks in views]
+            likely = {term.cue for term in starting_mix(terms)}
+            views = [(self._sampled(view, rows, likely), masks) for view, masks in views]
 
         def trial(terms: tuple[Term, ...], costs: Sequence[float]) -> list[Choice]:
             scores = torch.zeros(len(costs), len(rows), self.n_classes)

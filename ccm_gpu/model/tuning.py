@@ -49,6 +49,10 @@ def search(terms: Sequence[Term], svm: SVMSettings, trial: Trial) -> Choice:
     return min(choices, key=lambda one: (round(float(one.losses.mean().nan_to_num()), 3), abs(one.cost - DEFAULT_C)))
 
 
+def starting_mix(terms: Sequence[Term]) -> list[Term]:
+    return [term for term in terms if term.weight >= LEAST_STARTING_WEIGHT * max(term.weight for term in terms)]
+
+
 def _best_mix(terms: Sequence[Term], trial: Callable[[tuple[Term, ...]], Choice]) -> tuple[Term, ...]:
     """Start from the untuned weights. In turn, raise each term's weight or drop it, while that clearly helps."""
 
@@ -56,7 +60,7 @@ def _best_mix(terms: Sequence[Term], trial: Callable[[tuple[Term, ...]], Choice]
         return trial(tuple(replace(t, weight=w / sum(weights)) for t, w in zip(terms, weights, strict=True) if w))
 
     largest = max(term.weight for term in terms)
-    weights = [term.weight / largest * (term.weight / largest >= LEAST_STARTING_WEIGHT) for term in terms]
+    weights = [term.weight / largest * (term in starting_mix(terms)) for term in terms]
     best = tried(weights)
     for number in sorted(range(len(terms)), key=lambda number: -terms[number].weight):
         before = weights[number]

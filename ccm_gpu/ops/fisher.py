@@ -48,16 +48,21 @@ def mirror_pca(samples: Tensor, mirror: Tensor, n_components: int) -> tuple[Tens
     return centre.float(), (axes / (spreads.sum().abs().sqrt() + 1e-6)).float(), 1.0 - 2 * (top >= len(centre))
 
 
-def _statistics(mixture: Mixture, softness: float, points: Tensor, weights: Tensor | None = None) -> Tensor:
-    """Each word's sums of (x, x ** 2, 1) over points (N, C), then each twin's, mirrored back: (2, P, 2 C + 1)."""
+def _slopes(mixture: Mixture) -> Tensor:
+    """The log-likelihoods of the words, then the twins, as factors (2 C + 1, 2 P) of a point's (x, x ** 2, 1)."""
     means, variances = torch.cat([mixture.means, mixture.means * mixture.signs]), mixture.variances.repeat(2, 1)
     constant = mixture.priors.log().repeat(2) - (means * means / variances + variances.log()).sum(1) / 2
-    slopes = torch.cat([means / variances, -0.5 / variances, constant[:, None]], dim=1) / softness
+    return torch.cat([means / variances, -0.5 / variances, constant[:, None]], dim=1).T
+
+
+def _statistics(slopes: Tensor, signs: Tensor, points: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Each word's sums of (x, x ** 2, 1) over points (N, C), then each twin's, mirrored back: (2, P, 2 C + 1)."""
     moments = torch.cat([points, points * points, torch.ones_like(points[..., :1])], dim=-1)
     # Tiny shares become 0, since denormal numbers would slow a CPU's products down.
-    shares = functional.threshold((moments @ slopes.T).softmax(-1), 1e-12, 0, inplace=True)
-    sums = (shares.mT @ (moments if weights is None else moments.mul_(weights[..., None]))).unflatten(-2, (2, -1))
-    sums[..., 1, :, : len(mixture.signs)] *= mixture.signs
+    shares = functional.threshold((moments @ slopes).softmax(-1), 1e-12, 0, inplace=True)
+    weighted = moments if weights is None else moments.mul_(weights[..., None])
+    sums = (weighted.mT @ shares).mT.unflatten(-2, (2, -1))
+    sums[..., 1, :, : len(signs)] *= signs
     return sums
 
 
@@ -69,7 +74,9 @@ def fit_mixture(points: Tensor, signs: Tensor, n_pairs: int) -> Mixture:
     # Fixed chunks, summed in order, give the same bits with any number of threads.
     chunks = points.split(len(points) if points.is_cuda else 2048)
     for step in range(N_STEPS):
-        sums = torch.stack(list(map_on(points.device, partial(_statistics, mixture, 1.0), chunks))).sum((0, 1))
+        sums = torch.stack(list(map_on(points.device, partial(_statistics, _slopes(mixture), signs), chunks))).sum(
+            (0, 1)
+        )
         counts = sums[:, -1] + 1e-3
         means, squares = (sums[:, :-1] / counts[:, None]).chunk(2, dim=1)
         mixture = mixture._replace(means=means)
@@ -81,7 +88,10 @@ def fit_mixture(points: Tensor, signs: Tensor, n_pairs: int) -> Mixture:
 def fisher_vectors(points: Tensor, weights: Tensor, mixture: Mixture) -> tuple[Tensor, Tensor]:
     """The even and odd parts (B, P * 2 C) for each image's weighted points (B, N, C), each of unit length."""
     means, variances = mixture.means, mixture.variances
-    first, second, counts = _statistics(mixture, SOFTNESS, points, weights).split(means.shape[1], dim=-1)
+    statistics = partial(_statistics, _slopes(mixture) / SOFTNESS, mixture.signs)
+    # On the CPU, one image at a time stays in the cache.
+    sums = statistics(points, weights) if points.is_cuda else torch.stack([*map(statistics, points, weights)])
+    first, second, counts = sums.split(means.shape[1], dim=-1)
     of_means = (first - counts * means) / variances.sqrt()
     of_spreads = ((second - 2 * means * first + counts * means * means) / variances - counts) / math.sqrt(2)
     own, twins = (torch.cat([of_means, of_spreads], dim=-1) / mixture.priors.sqrt()[:, None]).unbind(1)

@@ -55,7 +55,10 @@ def gradient_descriptors(images: Tensor, steered: bool) -> Tensor:
     if steered:  # to the dominant axis, and then to its brighter end
         angles = _angles(images)
         waves = cells @ torch.stack([(2 * angles).sin(), (2 * angles).cos(), angles.sin(), angles.cos()], dim=1)
-        waves = functional.avg_pool2d(waves.permute(0, 3, 1, 2), 4, stride=1).contiguous()
+        waves = waves.permute(0, 3, 1, 2).contiguous()
+        for dim in (2, 3):  # summed over each descriptor's 4 x 4 cells
+            pairs = waves.narrow(dim, 0, n + 2) + waves.narrow(dim, 1, n + 2)
+            waves = pairs.narrow(dim, 0, n) + pairs.narrow(dim, 2, n)
         axes = waves[:, 0].atan2(waves[:, 1]) / 2
         turns = axes + math.pi * (waves[:, 2] * axes.sin() + waves[:, 3] * axes.cos() < 0)
     return turned_patches(cells.sqrt_(), turns)
@@ -63,7 +66,7 @@ def gradient_descriptors(images: Tensor, steered: bool) -> Tensor:
 
 @fused("numba")
 def turned_patches(cells: Tensor, turns: Tensor) -> Tensor:
-    """Sample 4 x 4 places of `cells` on a grid turned by `turns` (B, n, n), turn the directions alike, and normalise."""
+    """Sample 4 x 4 places of `cells` on a grid turned by `turns` (B, n, n), turn the directions too, and normalise."""
     n_images, side, n = len(cells), cells.shape[1], turns.shape[1]
     steps = (torch.arange(4, device=cells.device) - 1.5) * SPACING
     across, down, centres = steps.repeat(4), steps.repeat_interleave(4), torch.arange(n, device=cells.device) + 1.5

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ccm_gpu.errors import UserError
+from ccm_gpu.errors import UserError, require
 from ccm_gpu.ops.smo import smo
 from ccm_gpu.parallel import map_on
 
@@ -84,6 +84,7 @@ def _bias(beta: Tensor, gradient: Tensor, lower: Tensor, upper: Tensor) -> Tenso
 
 def binary_svc(solver: str) -> type:
     """The other library's `SVC` class. Both have scikit-learn's interface."""
+    require(solver != "cuml" or torch.cuda.is_available(), "svm.solver=cuml needs a GPU: use svm.solver=smo")
     try:
         return import_module(LIBRARIES[solver]).SVC
     except ImportError as error:

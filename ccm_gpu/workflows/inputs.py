@@ -80,7 +80,7 @@ def describe_data(job: Job, reader: Reader, data: Dataset) -> tuple[Dataset, Des
             if job.settings.shards
             else reader.batches(data.images, problems)
         )
-        arrays = collect(batches, len(data.images), job.device, "Reading images")
+        arrays = collect(batches, len(data.images), "Reading images")
         return arrays | {"problems": torch.tensor(list(json.dumps(list(problems.items())).encode()), dtype=torch.uint8)}
 
     with timed("describe"):
@@ -101,7 +101,7 @@ def _sharded(job: Job, reader: Reader, images: Sequence[ImageSource], problems: 
 def _describe_on(reader: Reader, device: torch.device, images: Sequence[ImageSource]) -> tuple[Arrays, dict[int, str]]:
     problems: dict[int, str] = {}
     batches = replace(reader, device=device).batches(images, problems)
-    return collect(batches, len(images), torch.device("cpu"), "Reading images"), problems
+    return {name: values.cpu() for name, values in collect(batches, len(images), "Reading images").items()}, problems
 
 
 def content_digest(images: Sequence[Path | np.ndarray]) -> str:

@@ -18,8 +18,9 @@ def work_done(run_cli, tmp_path, monkeypatch):
     calls = Counter()
     stages = {"describe": (LocalDescriber, "__call__"), "words": (Codebook, "encode"), "pairs": (CountPairs, "encode")}
     for name, (owner, method) in (stages | {"gram": (Kernel, "__call__")}).items():
+        original = getattr(owner, method)
 
-        def counted(*arguments, name=name, original=getattr(owner, method), **named):
+        def counted(*arguments, name=name, original=original, **named):
             calls[name] += 1
             return original(*arguments, **named)
 

@@ -72,6 +72,7 @@ def test_running_out_of_steps_warns_and_leaves_consistent_scores(back_end):
 
 def test_cuml_goes_through_the_adapter_or_is_named_as_missing(monkeypatch):
     x, labels = blobs(30)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: True)
     monkeypatch.setitem(sys.modules, "cuml.svm", SimpleNamespace(SVC=SVC))
     (solution,) = solve(rbf_kernel(x), labels, np.ones((1, 30)), [2], solver="cuml")
     assert_like_libsvm(solution, rbf_kernel(x), labels, np.ones((1, 30)), 2)
