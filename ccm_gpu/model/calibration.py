@@ -82,32 +82,3 @@ def fit_sharpness(scores: Tensor, labels: Tensor) -> tuple[float, Tensor]:
         if abs(sharpness - last) < 1e-4 * last:
             break
     return sharpness, (sharpness * scores).logsumexp(1) - sharpness * targets
-
-
-@dataclass(frozen=True)
-class LabelNoise:
-    """Labels as the truth, drawn from `softmax(sharpness * scores)`, of which a share `rate` is changed at random."""
-
-    sharpness: float
-    rate: float
-
-    @classmethod
-    def fit(cls, scores: Tensor, labels: Tensor) -> Self:
-        """The likeliest pair on a grid."""
-        rates = torch.linspace(0.0025, 0.5, 200, dtype=torch.float64)
-        best = (-torch.inf, 1.0, float(rates[0]))
-        for sharpness in torch.logspace(0, 2, 41).tolist():
-            right, wrong = _chances(scores, labels, sharpness, rates[:, None])
-            likelihood, at = (right + wrong).log().sum(1).max(0)
-            best = max(best, (float(likelihood), sharpness, float(rates[at])), key=lambda fit: fit[0])
-        return cls(*best[1:])
-
-    def chance_wrong(self, scores: Tensor, labels: Tensor) -> Tensor:
-        right, wrong = _chances(scores, labels, self.sharpness, self.rate)
-        return wrong / (right + wrong)
-
-
-def _chances(scores: Tensor, labels: Tensor, sharpness: float, rate: float | Tensor) -> tuple[Tensor, Tensor]:
-    """The chances of seeing each label because it is right, and because it was changed."""
-    own = (sharpness * scores.double()).softmax(1).gather(1, labels[:, None])[:, 0]
-    return (1 - rate) * own, rate * (1 - own) / (scores.shape[1] - 1)

@@ -12,9 +12,10 @@ from ccm_gpu.features.cue import Cue
 from ccm_gpu.features.describe import Described
 from ccm_gpu.features.rows import Rows, collect, digest
 from ccm_gpu.model.cache import NO_CACHE, Cache
-from ccm_gpu.model.calibration import Calibration, LabelNoise, fit_sharpness
+from ccm_gpu.model.calibration import Calibration, fit_sharpness
 from ccm_gpu.model.decision import Term
 from ccm_gpu.model.encoder import Encoder
+from ccm_gpu.model.label_noise import chance_wrong
 from ccm_gpu.model.machines import Encodings, ExactMachine, Grams, LinearMachine, Machine, NearestMachine, Solved
 from ccm_gpu.model.method import Method
 from ccm_gpu.model.predictor import Model
@@ -65,7 +66,7 @@ def train(
     if method.tune:
         for _ in range(CLEANING_ROUNDS if clean else 0):
             rows, scores = trainer.out_of_fold(machine, choice.cost)
-            suspects = rows[LabelNoise.fit(scores, labels[rows]).chance_wrong(scores, labels[rows]) > 0.5]
+            suspects = rows[chance_wrong(scores, labels[rows]) > 0.5]
             trainer.trusted = ~torch.isin(trainer.source, suspects)
         rows, scores = trainer.out_of_fold(machine, choice.cost)
         calibration = Calibration.fit(scores, labels[rows])

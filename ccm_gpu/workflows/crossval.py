@@ -8,8 +8,8 @@ from torch import Tensor
 
 from ccm_gpu.data.dataset import Dataset
 from ccm_gpu.errors import require
-from ccm_gpu.model.calibration import LabelNoise
 from ccm_gpu.model.crossval import cross_validate
+from ccm_gpu.model.label_noise import chance_wrong
 from ccm_gpu.model.splits import linked_groups, stratified_folds
 from ccm_gpu.workflows.inputs import describe_data, label_numbers, labelled_classes, open_data
 from ccm_gpu.workflows.job import Job
@@ -30,7 +30,7 @@ def audit(job: Job) -> dict[str, Any]:
     outcome, scores = _out_of_fold(job, clean=True)
     labels = label_numbers(outcome.data, outcome.classes)
     rows = (labels >= 0).nonzero()[:, 0]
-    chances = LabelNoise.fit(scores[rows], labels[rows]).chance_wrong(scores[rows], labels[rows])
+    chances = chance_wrong(scores[rows], labels[rows])
     order = chances.argsort(descending=True, stable=True)
     outcome.suspects = list(zip(rows[order].tolist(), chances[order].tolist(), strict=True))
     estimate = outcome.extra_metrics["estimated_wrong_labels"] = round(float(chances.sum()))

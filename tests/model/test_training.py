@@ -9,8 +9,9 @@ import ccm_gpu
 from ccm_gpu.features.vectors import SelectFeatures
 from ccm_gpu.model import metrics
 from ccm_gpu.model.cache import NO_CACHE
-from ccm_gpu.model.calibration import Calibration, LabelNoise, fit_sharpness
+from ccm_gpu.model.calibration import Calibration, fit_sharpness
 from ccm_gpu.model.crossval import cross_validate
+from ccm_gpu.model.label_noise import chance_wrong
 from ccm_gpu.model.machines import ExactMachine
 from ccm_gpu.model.splits import linked_groups, stratified_folds
 
@@ -99,9 +100,9 @@ def test_a_few_right_answers_give_no_certainty():
 def test_the_noise_model_recovers_the_share_of_changed_labels():
     scores, labels = drawn_from_softmax(10)
     labels[:900] = (labels[:900] + 1 + torch.arange(900) % 7) % 8
-    noise = LabelNoise.fit(scores, labels)
-    assert noise.rate == pytest.approx(0.15, abs=0.015)
-    assert (noise.chance_wrong(scores, labels).topk(700).indices < 900).float().mean() > 0.9
+    chances = chance_wrong(scores, labels)
+    assert chances.mean() == pytest.approx(0.15, abs=0.015)
+    assert (chances.topk(700).indices < 900).float().mean() > 0.9
 
 
 def test_metrics_against_scikit_learn_and_by_hand():
