@@ -29,8 +29,9 @@ STUDIES = {
 
 
 def main() -> None:
+    only = {"nargs": "+", "help": "rows to run, such as experiment=ccm_fuzzy"}
     plot = {"type": Path, "default": Path("parameters.png")}
-    arguments, words = parse(__doc__, [*PUBLISHED, "variants", "parameters"], test={"type": Path}, plot=plot)
+    arguments, words = parse(__doc__, [*PUBLISHED, "variants", "parameters"], test={"type": Path}, plot=plot, only=only)
     command = ["train", arguments.data, "--test", arguments.test] if arguments.test else ["crossval", arguments.data]
 
     if arguments.table == "parameters":
@@ -57,7 +58,7 @@ def main() -> None:
         return [f"`{setting}`", *figures, f"{published}%" if published else "none"]
 
     header = ["setting", "our error (95% interval)", "balanced accuracy", "time", "published, on IRMA 2005"]
-    print_table(header, map(row, settings))
+    print_table(header, map(row, arguments.only or settings))
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from torch import Tensor
 from ccm_gpu.features.cue import Stage
 from ccm_gpu.features.rows import Arrays, Rows
 from ccm_gpu.ops import relational_features, salient_points
+from ccm_gpu.ops.canvas import by_size
 from ccm_gpu.ops.dog import dog_points
 from ccm_gpu.ops.words import kmeans, nearest_words, to_bytes
 
@@ -55,11 +56,10 @@ class LocalDescriber:
                 sizes=sizes,
             )
             return points, saliency, None
-        found = [
-            dog_points(image[None, :, :height, :width], self.n_points)
-            for image, (height, width) in zip(images, sizes.tolist(), strict=True)
-        ]
-        points, saliency, scales = map(torch.cat, zip(*found, strict=True))
+        rows, groups = zip(*by_size(images, sizes), strict=True)
+        order = torch.tensor([row for group in rows for row in group]).argsort()
+        found = zip(*(dog_points(group, self.n_points) for group in groups), strict=True)
+        points, saliency, scales = (torch.cat(parts)[order] for parts in found)
         return points, saliency, scales
 
 

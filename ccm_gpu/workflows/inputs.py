@@ -3,7 +3,7 @@
 import json
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -17,10 +17,12 @@ from ccm_gpu.errors import UserError, require
 from ccm_gpu.features.describe import Described, Reader
 from ccm_gpu.features.rows import Arrays, collect, digest
 from ccm_gpu.model.predictor import STREAMED_AT_ONCE
-from ccm_gpu.parallel import parallel_map, spans
+from ccm_gpu.parallel import spans
 from ccm_gpu.progress import timed
 from ccm_gpu.workflows.cluster import map_shards
 from ccm_gpu.workflows.job import Arguments, Job
+
+REMEMBERED_FILES = 200_000
 
 
 def list_data(arguments: Arguments, path: Path | None, split: str | None = None) -> Dataset:
@@ -32,20 +34,33 @@ def open_data(job: Job, *paths_and_splits: tuple[Path | None, str | None]) -> li
     """List each DATA and check every file's header, so that all bad files are named before any work is done."""
     with timed("check"):
         datasets = [list_data(job.arguments, path, split) for path, split in paths_and_splits]
-        problems = [dict(filter(None, map(_header_problem, enumerate(data.images)))) for data in datasets]
+        problems = [*map(_header_problems, datasets)]
     messages = [[*data.unreadable, *found.values()] for data, found in zip(datasets, problems, strict=True)]
     _refuse_unless_skipping(job, [message for own in messages for message in own])
     return [_without(data, found, own) for data, found, own in zip(datasets, problems, messages, strict=True)]
 
 
-def _header_problem(numbered: tuple[int, Path | np.ndarray]) -> tuple[int, str] | None:
-    row, image = numbered
+def _version(path: Path) -> tuple[int, ...] | None:
+    """Changes whenever the file does, so that the jobs of a sweep can remember what they found out about it."""
     try:
-        if isinstance(image, Path):
-            check_image(image)
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+@lru_cache(maxsize=REMEMBERED_FILES)
+def _header_problem(path: Path, version: object) -> str | None:
+    try:
+        check_image(path)
     except UserError as error:
-        return row, str(error)
+        return str(error)
     return None
+
+
+def _header_problems(data: Dataset) -> dict[int, str]:
+    files = ((row, image) for row, image in enumerate(data.images) if isinstance(image, Path))
+    return {row: problem for row, path in files if (problem := _header_problem(path, _version(path)))}
 
 
 def _refuse_unless_skipping(job: Job, messages: Sequence[str]) -> None:
@@ -104,17 +119,14 @@ def _describe_on(reader: Reader, device: torch.device, images: Sequence[ImageSou
     return {name: values.cpu() for name, values in collect(batches, len(images), "Reading images").items()}, problems
 
 
-def content_digest(images: Sequence[Path | np.ndarray]) -> str:
-    def of_one(image: Path | np.ndarray) -> object:
-        if not isinstance(image, Path):
-            return image.shape, image.dtype.str, xxhash.xxh3_128_hexdigest(image.tobytes())
-        try:
-            return xxhash.xxh3_128_hexdigest(image.read_bytes()) if image.is_file() else None
-        except OSError:  # the check of the headers names such a file
-            return None
+@lru_cache(maxsize=REMEMBERED_FILES)
+def _file_digest(path: Path, version: object) -> str | None:
+    return None if _header_problem(path, version) else xxhash.xxh3_128_hexdigest(path.read_bytes())
 
+
+def content_digest(images: Sequence[Path | np.ndarray]) -> str:
     with timed("cache"):
-        return digest(*parallel_map(lambda rows: [*map(of_one, images[rows])], spans(len(images), 64)))
+        return digest(*(_file_digest(x, _version(x)) if isinstance(x, Path) else torch.tensor(x) for x in images))
 
 
 def labelled_classes(data: Dataset, path: Path | None) -> list[str]:
