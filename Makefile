@@ -7,7 +7,7 @@ demo: .venv/.installed
 	$(BIN)/ccm-gpu demo
 
 test: lint
-	$(BIN)/pytest -n 2 -q
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 -q
 
 lint: .venv/.installed-test
 	$(BIN)/ruff check .

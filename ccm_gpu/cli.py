@@ -26,7 +26,7 @@ class _Parser(argparse.ArgumentParser):
         self.exit(2, f"{self.prog}: {message}; see {self.prog} --help\n")
 
 
-def _parser() -> _Parser:
+def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     parser = _Parser(prog="ccm-gpu", description="Learn to label radiographs, and find wrong labels.", epilog=EPILOG)
     subparsers = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     data_help = "a folder of class folders, or a table with the columns path and label"
@@ -73,7 +73,7 @@ def _parser() -> _Parser:
     commands["similar"].add_argument("--top", type=int, default=10, help="how many images (default: %(default)s)")
     for name in ("train", "crossval"):
         commands[name].add_argument("-m", "--multirun", action="store_true", help="sweep over key=a,b,c")
-    return parser
+    return parser, commands
 
 
 def parse(words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
@@ -84,7 +84,10 @@ def parse(words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
     for before, word in zip(["", *words], words, strict=False):
         is_override = OVERRIDE.match(word) and before not in takes_value and not _is_input_path(word)
         (overrides if is_override else ordinary).append(word)
-    return vars(_parser().parse_args(ordinary)), overrides
+    parser, commands = _parsers()
+    if not ordinary or ordinary[0] not in commands:
+        parser.parse_args(ordinary)  # prints the help or the error, and exits
+    return vars(commands[ordinary[0]].parse_intermixed_args(ordinary[1:])) | {"command": ordinary[0]}, overrides
 
 
 def _is_input_path(word: str) -> bool:

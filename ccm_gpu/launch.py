@@ -20,7 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 from ccm_gpu.errors import UserError, require
 from ccm_gpu.features import CUES
-from ccm_gpu.methods import CONFIGS, METHOD_KEYS, RUN_KEYS, compose, plain_config, root_key
+from ccm_gpu.methods import CONFIGS, METHOD_KEYS, RUN_KEYS, compose, first_of_sweep, plain_config, root_key
 from ccm_gpu.model.cache import CacheSettings, DiskCache, cache_folder
 from ccm_gpu.progress import monitored
 from ccm_gpu.workflows import cluster, crossval, demo, inspection, predict, results, sweep, train
@@ -41,6 +41,7 @@ def launch(parsed: dict[str, Any], overrides: list[str]) -> None:
             root_key(override) not in MODEL_KEYS,
             f"{override}: a trained model's settings are fixed; drop it, or train anew",
         )
+    require("method=null" not in overrides, "method=null is not known: name a method, or leave the key out")
     if arguments.multirun:
         _run_sweep(arguments, overrides)
         return
@@ -50,6 +51,7 @@ def launch(parsed: dict[str, Any], overrides: list[str]) -> None:
     configs: list[DictConfig] = []
     with _hydra_errors():
         _run_hydra(configs.append, "apply" if arguments.model else "train", overrides)
+        require(len(configs) == 1, "these settings describe a sweep: add -m")
         config = plain_config(configs[0])
     _run(Job(arguments, config), overrides)
 
@@ -61,6 +63,8 @@ def _run_sweep(arguments: Arguments, overrides: list[str]) -> None:
     assert arguments.out is not None
     # The plugin owns the name `ray`, and Hydra warns of a second config with that name.
     overrides = [re.sub(r"^hydra/launcher=(['\"]?)ray\1$", "hydra/launcher=ray_workers", word) for word in overrides]
+    with _hydra_errors():
+        compose(first_of_sweep(overrides))  # a misspelt key must not cost the jobs that --overwrite deletes
     launcher_overrides = _prepare_launcher(arguments.out, overrides)
     sweep.start_sweep(arguments)
     launch_id = uuid.uuid4().hex

@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import fields
+from dataclasses import fields, is_dataclass
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any, cast
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.types import RunMode
 from omegaconf import DictConfig, OmegaConf
 
@@ -50,11 +51,31 @@ def root_key(override: str) -> str:
 def plain_config(config: DictConfig) -> dict[str, Any]:
     own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
     resolved = cast(dict[str, Any], OmegaConf.to_container(own, resolve=True))
-    for key in resolved:
-        require(key in RUN_KEYS | METHOD_KEYS | CUES, f"{key} is no config key: see docs/configuration.md")
+    defaults: dict[str, Any] = RUN_KEYS | METHOD_KEYS | CUES
+    for key, value in resolved.items():
+        require(key in defaults, f"{key} is no config key: see docs/configuration.md")
+        if is_dataclass(defaults[key]):
+            known = [field.name for field in fields(defaults[key])]
+            require(
+                isinstance(value, dict),
+                f"{key}={value}: {key} is a section; set one of {key}.{f', {key}.'.join(known)}",
+            )
+            for name in value:
+                require(name in known, f"{key}.{name} is no config key: see docs/configuration.md")
     for key in METHOD_KEYS | RUN_KEYS if resolved.keys() & CUES else RUN_KEYS:
         require(key in resolved, f"~{key}: only a cue can be left out")
     return resolved
+
+
+def first_of_sweep(overrides: Sequence[str]) -> list[str]:
+    """The overrides of a sweep's first job, without those that are meant for Hydra itself."""
+    parser = OverridesParser.create(ConfigLoaderImpl(create_config_search_path(CONFIGS)))
+    return [
+        f"{one.get_key_element()}={next(one.sweep_string_iterator())}"
+        if one.is_sweep_override()
+        else str(one.input_line)
+        for one in parser.parse_overrides([word for word in overrides if root_key(word) != "hydra"])
+    ]
 
 
 def compose(overrides: Sequence[str]) -> dict[str, Any]:

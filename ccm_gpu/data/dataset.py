@@ -12,7 +12,7 @@ from ccm_gpu.data.folders import list_folder
 from ccm_gpu.data.label_table import list_table
 from ccm_gpu.data.labels import merge_spellings
 from ccm_gpu.data.listing import Listing
-from ccm_gpu.data.medmnist import list_medmnist
+from ccm_gpu.data.medmnist import list_medmnist, unpack_listed
 from ccm_gpu.data.output import printable
 from ccm_gpu.errors import require
 
@@ -60,6 +60,7 @@ def load_dataset(
         else:
             require(path.is_file(), "is not a regular file; save the table to one")
             listing = list_table(path, label, path_column, patient)
+            listing.entries = unpack_listed(listing.entries)
         entries = listing.entries
         require(entries, "lists no image with a class; add rows, or choose another column with --label")
 

@@ -37,3 +37,15 @@ def list_medmnist(path: Path, split: str | None) -> Listing:
                 listing.entries.append(Entry(image, f"{part}/{index}", label))
     listing.notes.append(f"MedMNIST parts used: {', '.join(parts)}.")
     return listing
+
+
+def unpack_listed(entries: list[Entry]) -> list[Entry]:
+    """Give their arrays to a table's rows with paths such as `set.npz/train/17`, which `audit` writes."""
+    arrays: dict[Path, Path | np.ndarray] = {}
+    paths = [entry.image for entry in entries if isinstance(entry.image, Path)]
+    for file in {path.parent.parent for path in paths if ".npz" in str(path).lower()}:
+        if file.suffix.lower() == ".npz" and file.is_file():
+            arrays |= {file / entry.name: entry.image for entry in list_medmnist(file, None).entries}
+    if not arrays:
+        return entries
+    return [entry._replace(image=arrays.get(path, path)) for entry, path in zip(entries, paths, strict=True)]

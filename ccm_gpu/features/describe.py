@@ -17,6 +17,8 @@ from ccm_gpu.ops.canvas import pack, scale_longer_side, stretch
 from ccm_gpu.parallel import parallel_map, spans
 from ccm_gpu.progress import timed
 
+STREAMED_AT_ONCE = 1024  # images; this bounds the memory of prediction
+
 
 @dataclass(frozen=True)
 class Described:
@@ -33,6 +35,9 @@ class Described:
         """Rows whose images were read."""
         cues = {name: description.subset(rows) for name, description in self.cues.items()}
         return replace(self, cues=cues, fingerprints=self.fingerprints[rows], problems={})
+
+    def chunks(self) -> Iterator[Self]:
+        return (self.subset(rows) for rows in torch.arange(len(self)).split(STREAMED_AT_ONCE))
 
 
 class _Loaded(NamedTuple):

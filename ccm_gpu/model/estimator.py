@@ -15,11 +15,10 @@ from torch import Tensor
 
 from ccm_gpu.data.images import ImageSource
 from ccm_gpu.errors import require
-from ccm_gpu.features.describe import Described
+from ccm_gpu.features.describe import STREAMED_AT_ONCE, Described
 from ccm_gpu.model.method import Method
-from ccm_gpu.model.predictor import STREAMED_AT_ONCE
 from ccm_gpu.model.splits import linked_groups
-from ccm_gpu.model.storage import flatten, load_model, model_file, restore, save_model
+from ccm_gpu.model.storage import MODEL_FILE, flatten, load_model, model_file, restore, save_model
 from ccm_gpu.model.training import train
 from ccm_gpu.ops.backend import resolve_device
 from ccm_gpu.parallel import spans
@@ -55,13 +54,16 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         return params
 
     def set_params(self, **params: Any) -> Self:
+        require(isinstance(params.get("method", self.method), Method), "method takes make_classifier(name).method")
         super().set_params(**{name: params.pop(name) for name in ("method", "device") if name in params})
         config, known = self.method.to_config(), self.get_params()
         for name, value in params.items():
             require(name in known, f"{name} is no parameter of this classifier: see get_params()")
             section, _, key = name.rpartition("__")
-            # Grids are often NumPy arrays, whose values JSON could not save.
-            (config[section] if section else config)[key] = value.tolist() if hasattr(value, "tolist") else value
+            require(
+                not isinstance(known[name], bool) or _plain(value) in (True, False), f"{name} must be True or False"
+            )
+            (config[section] if section else config)[key] = _plain(value)
         if params:
             self.method = Method.from_config(config)
         return self
@@ -70,8 +72,10 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         """Train. `groups` names each image's patient; the inner folds keep a patient's images together."""
         images, y = _as_list(X), column_or_1d(y.cpu() if isinstance(y, Tensor) else y, warn=True)
         require(len(images) == len(y), f"there are {len(images)} images but {len(y)} labels")
-        patients = None if groups is None else groups.tolist() if hasattr(groups, "tolist") else list(groups)
-        require(patients is None or len(patients) == len(y), "groups must have one value for each image")
+        given = [None] * len(y) if groups is None else _plain(groups)
+        # A missing patient, None or NaN, stands alone.
+        patients = [object() if group is None or (group == group) is not True else group for group in given]
+        require(len(patients) == len(y), "groups must have one value for each image")
         classes, labels = encode_labels(y)
         described = _readable(self.method.reader(resolve_device(self.device))(images))
         fit = train(self.method, described, labels, linked_groups(described.fingerprints, patients))
@@ -101,8 +105,16 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         return torch.cat([torch.empty(0, len(self.classes_)), *map(self.model_.scores, chunks)])
 
 
+def _plain(value: Any) -> Any:
+    """NumPy's, pandas' and torch's values as Python's, which JSON can save."""
+    if isinstance(value, list | tuple):
+        return [*map(_plain, value)]
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def _as_list(images: Any) -> list[ImageSource]:
-    is_one_image = isinstance(images, str | os.PathLike) or getattr(images, "ndim", None) == 2
+    shape = tuple(getattr(images, "shape", ()))
+    is_one_image = isinstance(images, str | os.PathLike) or len(shape) == 2 or shape[2:] in ((1,), (3,), (4,))
     require(not is_one_image, "give a list of images, or an array (N, H, W); put a single image in a list")
     return list(images)
 
@@ -116,7 +128,7 @@ def save(model: ImageClassifier, path: str | os.PathLike) -> None:
     """Write a fitted classifier to one file, atomically. A folder gets a `model.safetensors`."""
     require(isinstance(model, ImageClassifier), f"only an image classifier can be saved, not a {type(model).__name__}")
     check_is_fitted(model)
-    save_model(model.model_, model_file(Path(path)))
+    save_model(model.model_, Path(path, MODEL_FILE) if os.fspath(path).endswith(os.sep) else model_file(Path(path)))
 
 
 def load(path: str | os.PathLike, device: str = "auto", backbone: str | None = None) -> ImageClassifier:

@@ -13,8 +13,6 @@ from ccm_gpu.model.decision import Decision
 from ccm_gpu.model.encoder import Encoding, encode
 from ccm_gpu.model.method import Method
 
-STREAMED_AT_ONCE = 1024  # images; this bounds the memory of prediction
-
 
 @dataclass(frozen=True)
 class Model:

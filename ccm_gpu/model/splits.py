@@ -42,7 +42,7 @@ def stratified_folds(labels: Tensor, groups: Tensor, n_folds: int, seed: int) ->
         members[group].append(label)
     require(
         len(members) > 1,
-        "all images belong to one patient or are identical, so none can be held out: add others, or use tune=false",
+        "the images to split are of one patient, or identical: add patients, or skip the inner folds with tune=false",
     )
     class_sizes = Counter(labels.tolist())
     rarest = {group: min(own, key=class_sizes.__getitem__) for group, own in members.items()}

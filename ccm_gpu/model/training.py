@@ -8,6 +8,7 @@ from itertools import chain
 import torch
 from torch import Tensor
 
+from ccm_gpu.errors import require
 from ccm_gpu.features.cue import Cue
 from ccm_gpu.features.describe import Described
 from ccm_gpu.features.rows import Rows, collect, digest
@@ -26,6 +27,7 @@ from ccm_gpu.svm.exact import DEFAULT_C
 
 MOST_SEARCHED_IMAGES = 4000  # the search for settings runs on a sample of a larger training set
 CLEANING_ROUNDS = 2
+MOST_CLASSES = 1000  # memory grows with classes times images
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,13 @@ class Fit:
         return Model(method, classes, states, self.solved.decision(), self.calibration, self.solver, self.choice.cost)
 
 
+def check_class_count(n_classes: int, source: object) -> None:
+    require(
+        n_classes <= MOST_CLASSES,
+        f"{source}: has {n_classes:,} classes, over the limit of {MOST_CLASSES:,}; check that the labels are no ids",
+    )
+
+
 def train(
     method: Method, described: Described, labels: Tensor, groups: Tensor, cache: Cache = NO_CACHE, clean: bool = False
 ) -> Fit:
@@ -55,6 +64,7 @@ def train(
 
     With `clean`, images whose out-of-fold scores speak against their label are left out, as `audit` needs.
     """
+    check_class_count(int(labels.max()) + 1, "the data")
     trainer = _Trainer(method, described, labels, cache)
     choice, calibration = Choice(trainer.default_terms(), method.svm.C or DEFAULT_C), None
     if method.tune:
@@ -142,13 +152,15 @@ class _Trainer:
             yield self._refitted[fold], (self.folds == fold)[None]
 
     def _scored(self, rows: Tensor, folds: Tensor, scores: Tensor) -> tuple[Tensor, Tensor]:
-        """Of out-of-fold `scores` (costs, rows, K), keep the real images in `folds` whose class was in training."""
+        """Of out-of-fold `scores` (costs, rows, K), keep those of the real images in `folds`."""
         labels, own_folds = self.labels[rows], self.folds[rows]
         counts = torch.zeros(self.method.inner_folds, self.n_classes)
         counts.index_put_((own_folds, labels), self.trusted[rows].float(), accumulate=True)
         learned = (counts.sum(0) - counts > 0)[own_folds]
-        scores = torch.where(learned, scores, scores.amin(2, keepdim=True))  # a class without examples must not win
-        kept = (rows < self.n_images) & torch.isin(own_folds, folds) & learned[torch.arange(len(rows)), labels]
+        # A class without examples must not win. Its images stay as errors, or confidence would be too high.
+        lowest = torch.where(learned, scores, torch.inf).amin(2, keepdim=True) - 0.01
+        scores = torch.where(learned, scores, scores.minimum(lowest))
+        kept = (rows < self.n_images) & torch.isin(own_folds, folds)
         return rows[kept], scores[:, kept]
 
     def out_of_fold(self, machine: Machine, cost: float) -> tuple[Tensor, Tensor]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ccm_gpu.data.images import ImageSource
 from ccm_gpu.errors import UserError
+from ccm_gpu.parallel import parallel_map
 from ccm_gpu.report.confusion import tabulate
 from ccm_gpu.report.thumbnails import thumbnail_uri
 
@@ -62,7 +63,7 @@ def render_page(
         confusion=tabulate(labels, predicted),
         curve=_curve(*risk_coverage) if risk_coverage is not None and len(risk_coverage[0]) else None,
         gallery_title=gallery_title,
-        gallery=[(card, _picture(card)) for card in gallery[:MAX_CARDS]],
+        gallery=list(zip(gallery, parallel_map(_picture, gallery[:MAX_CARDS]), strict=False)),
         n_cards=len(gallery),
     )
     return page.encode(errors="replace").decode()  # a file name need not be valid Unicode

@@ -35,8 +35,8 @@ def encode_labels(y: np.ndarray) -> tuple[np.ndarray, Tensor]:
 class KernelSVC(ClassifierMixin, BaseEstimator):
     """A one-vs-rest SVM.
 
-    A named kernel's Gram matrix is divided by its mean training diagonal, so that one C suits features of any size.
-    A precomputed one is used as given.
+    A named kernel's Gram matrix is divided by its mean training diagonal, so that one C suits features in any unit.
+    Features far from 0 for their spread still need centring. A precomputed matrix is used as given.
 
     Args:
         kernel: "intersection", "linear", "hellinger", "poly", "rbf", "l1_rbf" or "precomputed".

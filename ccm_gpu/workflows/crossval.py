@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ccm_gpu.data.dataset import Dataset
 from ccm_gpu.errors import require
+from ccm_gpu.features.rows import digest
 from ccm_gpu.model.crossval import cross_validate
 from ccm_gpu.model.label_noise import chance_wrong
 from ccm_gpu.model.splits import linked_groups, stratified_folds
@@ -36,7 +37,7 @@ def audit(job: Job) -> dict[str, Any]:
     estimate = outcome.extra_metrics["estimated_wrong_labels"] = round(float(chances.sum()))
     outcome.notes.append(f"About {estimate:,} of {len(rows):,} labels are wrong; suspects.csv ranks them all.")
     with writing_run(run) as folder:
-        _write_suspects(folder / "suspects.csv", outcome)
+        _write_suspects(folder / "suspects.csv", outcome, Path(job.arguments.data or "").resolve())
         return write_results(job, folder, outcome)
 
 
@@ -64,9 +65,7 @@ def _out_of_fold(job: Job, clean: bool) -> tuple[Outcome, Tensor]:
         chosen.append(chosen_settings(fold.choice.terms, fold.choice.cost))
     extra = {"n_folds": len(chosen), "chosen": chosen}
     config = job.method.to_config()
-    return Outcome(
-        config, classes, fold.solver, "held-out images", data, predictions, [*data_notes(data)], extra
-    ), scores
+    return Outcome(config, classes, fold.solver, "held-out images", data, predictions, data_notes(data), extra), scores
 
 
 def _given_folds(job: Job, data: Dataset) -> dict[str, int]:
@@ -75,18 +74,20 @@ def _given_folds(job: Job, data: Dataset) -> dict[str, int]:
     return {name: number for number, name in enumerate(names)}
 
 
-def _write_suspects(path: Path, outcome: Outcome) -> None:
+def _write_suspects(path: Path, outcome: Outcome, source: Path) -> None:
     """A table that is itself DATA: its paths resolve from anywhere, and its patient ids reveal nothing."""
     data = outcome.data
+    locations = [x if isinstance(x, Path) else source / name for x, name in zip(data.images, data.names, strict=True)]
     numbers = {patient: number for number, patient in enumerate(dict.fromkeys(data.patients or []), start=1)}
+    tag = digest(sorted(map(str, locations)))[:6]  # keeps the patients of two audited archives apart
     unlabelled = [(row, None) for row, label in enumerate(data.labels) if label is None]
     rows = (
         (
-            data.images[row] if isinstance(data.images[row], Path) else data.names[row],
+            locations[row],
             data.labels[row],
             outcome.predictions[row].predicted,
             None if score is None else round(score, 6),
-            *([f"patient{numbers[data.patients[row]]}"] if data.patients else []),
+            *([f"p{tag}-{numbers[data.patients[row]]}"] if data.patients else []),
         )
         for row, score in [*(outcome.suspects or []), *unlabelled]
     )

@@ -14,9 +14,9 @@ from torch import Tensor
 from ccm_gpu.data.dataset import Dataset, load_dataset
 from ccm_gpu.data.images import ImageSource, check_image
 from ccm_gpu.errors import UserError, require
-from ccm_gpu.features.describe import Described, Reader
+from ccm_gpu.features.describe import STREAMED_AT_ONCE, Described, Reader
 from ccm_gpu.features.rows import Arrays, collect, digest
-from ccm_gpu.model.predictor import STREAMED_AT_ONCE
+from ccm_gpu.model.training import check_class_count
 from ccm_gpu.parallel import spans
 from ccm_gpu.progress import timed
 from ccm_gpu.workflows.cluster import map_shards
@@ -134,6 +134,7 @@ def labelled_classes(data: Dataset, path: Path | None) -> list[str]:
     require(
         len(classes) > 1, f"{path}: has only one class ({', '.join(classes) or 'none'}); training needs at least two"
     )
+    check_class_count(len(classes), path)
     return classes
 
 

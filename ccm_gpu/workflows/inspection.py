@@ -10,12 +10,12 @@ from ccm_gpu.data.output import write_rows
 from ccm_gpu.errors import require
 from ccm_gpu.features.describe import Described
 from ccm_gpu.model.explanation import occlusion_drops, point_shares, similarities, working_image
-from ccm_gpu.model.predictor import STREAMED_AT_ONCE, Model
-from ccm_gpu.parallel import spans
+from ccm_gpu.model.predictor import Model
 from ccm_gpu.report.pictures import SOFTWARE, draw_contact_sheet, draw_occlusion, draw_point_shares
 from ccm_gpu.workflows.inputs import describe_data, open_data
 from ccm_gpu.workflows.job import Job
 from ccm_gpu.workflows.predictions import decide
+from ccm_gpu.workflows.results import data_notes
 from ccm_gpu.workflows.run_folder import check_output_file
 from ccm_gpu.workflows.scoring import open_model
 
@@ -44,9 +44,10 @@ def similar(job: Job) -> None:
     require(job.arguments.top >= 1, f"--top {job.arguments.top} must be at least 1")
     model, path, query = _open_query(job)
     data, described = describe_data(job, model.reader, *open_data(job, (job.arguments.data, None)))
+    for note in data_notes(data):
+        print(note, file=sys.stderr)
     encoded = model.encodings(query)
-    chunks = (described.subset(torch.arange(len(described))[rows]) for rows in spans(len(described), STREAMED_AT_ONCE))
-    values = torch.cat([similarities(model, encoded, model.encodings(chunk)) for chunk in chunks])
+    values = torch.cat([similarities(model, encoded, model.encodings(chunk)) for chunk in described.chunks()])
     labelled = [row for row in values.argsort(descending=True, stable=True).tolist() if data.labels[row] is not None]
     nearest = labelled[: job.arguments.top]
     table = [(data.names[row], data.labels[row], round(float(values[row]), 6)) for row in nearest]

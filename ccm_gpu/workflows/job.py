@@ -87,6 +87,6 @@ class Job:
             if self.method.svm.solver in LIBRARIES:
                 binary_svc(self.method.svm.solver)
         self.device = resolve_device(self.settings.device)
-        self.code_tree = arguments.irma_table and CodeTree.from_file(arguments.irma_table)
+        self.code_tree = CodeTree.from_file(arguments.irma_table) if arguments.irma_table else None
         caches = arguments.multirun if self.settings.cache.enabled is None else self.settings.cache.enabled
         self.cache = DiskCache(self.settings.cache, self.device) if caches else NO_CACHE

@@ -17,12 +17,13 @@ from ccm_gpu.workflows.scoring import open_model, score_stream
 def predict(job: Job) -> None:
     """Label every readable file. The others get a row with the reason, and end the command with an error."""
     arguments, target_error = job.arguments, job.settings.review.target_error
-    check_output_file(arguments, b"path,predicted,confidence,")
     model = open_model(job)
     images = find_images(arguments.images)
     first = next(images, None)
     require(first, f"{', '.join(map(str, arguments.images))}: holds no image; check the path")
     columns = prediction_columns(model.classes, target_error)
+    header = ("path", *columns, "problem")
+    check_output_file(arguments, f"{','.join(header)}\n".encode())
     n_unreadable, first_problem = 0, ""
 
     def rows() -> Iterator[tuple]:
@@ -35,7 +36,6 @@ def predict(job: Job) -> None:
                 first_problem = first_problem or problem or ""
             n_unreadable += len(chunk.problems)
 
-    header = ("path", *columns, "problem")
     if arguments.out:
         with replacing(arguments.out) as partial_file:
             write_table(partial_file, header, rows())

@@ -54,7 +54,7 @@ def chosen_settings(terms: Sequence[Term], cost: float) -> dict[str, Any]:
 
 def data_notes(data: Dataset) -> list[str]:
     if not data.unreadable:
-        return data.notes
+        return [*data.notes]
     return [*data.notes, f"Unreadable files left out: {len(data.unreadable)}.", *data.unreadable[:MOST_NAMED]]
 
 

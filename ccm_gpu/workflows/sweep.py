@@ -21,7 +21,7 @@ from ccm_gpu.workflows.job import Arguments, Job
 from ccm_gpu.workflows.results import summary
 from ccm_gpu.workflows.run_folder import METRICS_FILE, SWEEP_FILE, check_run_folder, write_table
 
-JOB_FILE = "job.json"
+JOB_FILE, TABLE_FILE, PLOT_FILE = "job.json", "sweep.csv", "sweep.png"
 MOST_TRIES = 2  # in one launch; fewer than Ray's four, after which its launcher would abandon the other jobs
 OPTIMISM = "The best of many settings is an optimistic estimate: confirm it on images that the sweep never saw."
 
@@ -32,16 +32,26 @@ def start_sweep(arguments: Arguments) -> None:
     assert run is not None
     datasets = [list_data(arguments, path) for path in (arguments.data, arguments.test) if path]
     contents = [(d.names, d.labels, d.patients, d.folds, content_digest(d.images)) for d in datasets]
-    identity = json.dumps({"command": arguments.command, "data": digest(contents), "code": code_version()})
+    identity = json.dumps(
+        {
+            "command": arguments.command,
+            "data": digest(contents, arguments.backbone, arguments.irma_table),
+            "code": code_version(),
+        }
+    )
     marker = run / SWEEP_FILE
     if not marker.exists():
         check_run_folder(replace(arguments, overwrite=False))
     elif arguments.overwrite:
         for job_file in run.glob(f"*/{JOB_FILE}"):
             shutil.rmtree(job_file.parent)
+        for name in (TABLE_FILE, PLOT_FILE):
+            (run / name).unlink(missing_ok=True)
     else:
         same = marker.read_text() == identity
-        require(same, f"{run}: holds a sweep of other data or code; choose another --out, or add --overwrite")
+        require(
+            same, f"{run}: holds a sweep of other data, arguments or code; choose another --out, or add --overwrite"
+        )
     _write_text(marker, identity)
 
 
@@ -101,11 +111,11 @@ def finish_sweep(run: Path, stopped_by: str = "") -> None:
         )
         for rank, job in enumerate(jobs, start=1)
     ]
-    with replacing(run / "sweep.csv") as partial_file:
+    with replacing(run / TABLE_FILE) as partial_file:
         write_table(partial_file, columns, rows)
     if scored := [job for job in jobs if job.get("error_rate") is not None]:
         settings = [{key: job["overrides"].get(key, "default") for key in varied} for job in scored]
-        with replacing(run / "sweep.png") as partial_file:
+        with replacing(run / PLOT_FILE) as partial_file:
             partial_file.write_bytes(draw_sweep(settings, [job["error_rate"] for job in scored]))
 
     table = Table(*(Column(name, overflow="fold") for name in columns[:-1]), box=None)
@@ -117,7 +127,7 @@ def finish_sweep(run: Path, stopped_by: str = "") -> None:
     n_unfinished = sum(job["status"] != "finished" for job in jobs)
     require(
         not n_unfinished,
-        f"{run / 'sweep.csv'}: {n_unfinished} of {len(jobs)} jobs did not finish; see its status column",
+        f"{run / TABLE_FILE}: {n_unfinished} of {len(jobs)} jobs did not finish; see its status column",
     )
 
 

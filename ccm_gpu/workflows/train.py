@@ -16,7 +16,7 @@ from ccm_gpu.workflows.inputs import describe_data, label_numbers, labelled_clas
 from ccm_gpu.workflows.job import Job
 from ccm_gpu.workflows.results import Outcome, data_notes, write_results
 from ccm_gpu.workflows.run_folder import check_run_folder, writing_run
-from ccm_gpu.workflows.scoring import model_outcome, open_model, score_labelled
+from ccm_gpu.workflows.scoring import model_outcome, open_model, score_files
 
 
 def train(job: Job) -> dict[str, Any]:
@@ -24,18 +24,21 @@ def train(job: Job) -> dict[str, Any]:
     run = check_run_folder(arguments)
     data, *tests = open_data(job, (arguments.data, "train"), *([(arguments.test, "test")] if arguments.test else []))
     labelled_classes(data, arguments.data)
-    unlabelled = data.subset([row for row, label in enumerate(data.labels) if label is None])
+    # Without test images, predictions.csv holds suggestions for the images that have no label.
+    test = tests[0] if tests else data.subset([row for row, label in enumerate(data.labels) if label is None])
+    described = None
+    if test.images:  # read first, so that a damaged file costs no finished model
+        test, described = describe_data(job, job.method.reader(job.device), test)
     model, data, fingerprints = _fit(job, data.subset([row for row, x in enumerate(data.labels) if x is not None]))
 
-    if tests:
-        outcome, test_fingerprints = score_labelled(job, model, tests[0])
-        _note_overlap(outcome, data, torch.isin(test_fingerprints, fingerprints))
-        outcome.notes[:0] = data_notes(data)
-    else:  # predictions.csv then holds suggestions for the images that have no label, if any
-        outcome = (
-            score_labelled(job, model, unlabelled)[0] if unlabelled.images else model_outcome(model, unlabelled, [])
-        )
-        outcome.notes = data_notes(data)
+    scores = torch.cat(
+        [torch.empty(0, len(model.classes)), *map(model.scores, described.chunks() if described else ())]
+    )
+    outcome = model_outcome(job, model, test, scores)
+    outcome.notes = list(dict.fromkeys([*data_notes(data), *outcome.notes]))
+    if tests and described:
+        _note_overlap(outcome, data, torch.isin(described.fingerprints, fingerprints))
+    else:
         outcome.extra_metrics["n_images"] = len(data.images)
     outcome.extra_metrics["n_training_images"] = len(data.images)
     with writing_run(run) as folder:
@@ -66,6 +69,6 @@ def _note_overlap(outcome: Outcome, data: Dataset, is_twin: Tensor) -> None:
 def evaluate(job: Job) -> dict[str, Any]:
     run = check_run_folder(job.arguments)
     model = open_model(job)
-    outcome, _ = score_labelled(job, model, *open_data(job, (job.arguments.data, "test")))
+    outcome = model_outcome(job, model, *score_files(job, model, *open_data(job, (job.arguments.data, "test"))))
     with writing_run(run) as folder:
         return write_results(job, folder, outcome)

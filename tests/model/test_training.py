@@ -62,6 +62,17 @@ def test_feature_selection_is_fitted_anew_in_each_inner_fold(textures, monkeypat
     assert sorted(sizes) == [24, 24, 24, 36]
 
 
+def test_a_class_of_one_patient_makes_no_confidence_safe():
+    images = np.random.default_rng(0).random((40, 48, 48))
+    model = ccm_gpu.make_classifier("ccm", **SMALL).fit(images, [0, 1] * 20, [n if n % 2 else -1 for n in range(40)])
+    assert model.model_.calibration.threshold(0.02) == float("inf")
+
+
+def test_missing_patients_stand_alone(textures):
+    models = [ccm_gpu.make_classifier("ccm", **SMALL).fit(*textures, groups) for groups in (None, [None, np.nan] * 18)]
+    np.testing.assert_array_equal(*(model.predict_proba(textures[0]) for model in models))
+
+
 def test_a_given_c_is_kept_and_the_untuned_one_is_10(textures):
     assert ccm_gpu.make_classifier("ccm", svm__C=0.7, **SMALL).fit(*textures).model_.cost == 0.7
     assert ccm_gpu.make_classifier("ccm", tune=False, **SMALL).fit(*textures).model_.cost == 10
@@ -97,9 +108,10 @@ def test_a_few_right_answers_give_no_certainty():
     assert Calibration.fit(torch.eye(2).repeat(2, 1), torch.tensor([0, 1, 0, 1])).confidences[0] == pytest.approx(5 / 6)
 
 
-def test_the_noise_model_recovers_the_share_of_changed_labels():
+@pytest.mark.parametrize("n_targets", [7, 1])  # any other class, or always one look-alike
+def test_the_noise_model_recovers_the_share_of_changed_labels(n_targets):
     scores, labels = drawn_from_softmax(10)
-    labels[:900] = (labels[:900] + 1 + torch.arange(900) % 7) % 8
+    labels[:900] = (labels[:900] + 1 + torch.arange(900) % n_targets) % 8
     chances = chance_wrong(scores, labels)
     assert chances.mean() == pytest.approx(0.15, abs=0.015)
     assert (chances.topk(700).indices < 900).float().mean() > 0.9

@@ -5,6 +5,7 @@ import shutil
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import yaml
 from PIL import Image
@@ -70,7 +71,7 @@ def test_predict_labels_what_it_can_and_gives_reasons_for_the_rest(run_cli, mode
     monkeypatch.chdir(tmp_path)
     shutil.copy(table.parent / "00.png", "a=b.PNG")
     (tmp_path / "cut.png").write_bytes((table.parent / "01.png").read_bytes()[:300])
-    status, _, err = run_cli("predict", model, "a=b.PNG", "cut.png", "gone.png", "--out", "x=1.csv")
+    status, _, err = run_cli("predict", model, "a=b.PNG", "cut.png", "--out", "x=1.csv", "gone.png")
     good, cut, gone = rows_of(tmp_path / "x=1.csv")
     assert status == 1 and err.count("\n") == 1
     assert (good["predicted"], good["problem"], cut["predicted"]) == ("stripes", "", "")
@@ -115,6 +116,19 @@ def test_audit_ranks_changed_labels_first_and_its_table_is_data(run_cli, table, 
     assert "is an input" in run_cli("audit", suspects, "--out", tmp_path / "audit", "--overwrite")[2]
 
 
+def test_the_audit_of_a_medmnist_file_is_data_too(run_cli, textures, tmp_path):
+    images, labels = np.stack([image[:60, :60] for image in textures[0]]), np.arange(36) % 3
+    np.savez(tmp_path / "set.npz", train_images=images, train_labels=labels[:, None])
+    assert run_cli("audit", tmp_path / "set.npz", "--out", tmp_path / "audit", *QUICK)[0] == 0
+    assert run_cli("crossval", tmp_path / "audit/suspects.csv", "--out", tmp_path / "run", *QUICK)[0] == 0
+    assert (metrics_of(tmp_path / "run")["n_images"], metrics_of(tmp_path / "run")["error_rate"]) == (36, 0)
+
+
+def test_a_column_of_ids_is_refused_as_labels(run_cli, table, tmp_path, monkeypatch):
+    monkeypatch.setattr("ccm_gpu.model.training.MOST_CLASSES", 10)
+    assert "12 classes, over the limit" in run_cli("train", table, "--label", "patient", "--out", tmp_path / "run")[2]
+
+
 def test_explain_and_similar(run_cli, model, table, tmp_path):
     image = table.parent / "02.png"
     status, out, _ = run_cli("explain", model, image, "--out", tmp_path / "why.png")
@@ -141,6 +155,13 @@ def test_bad_files_are_listed_at_once_or_skipped(run_cli, table, tmp_path):
         ("train one.csv --out run", "only one class"),
         ("train TABLE --out run svm.c=1", "svm.c"),
         ("train TABLE --out run +colour=1", "colour"),
+        ("train TABLE --out run data=folder", "data.folds"),
+        ("train TABLE --out run +svm.colour=1", "svm.colour"),
+        ("train TABLE --out run ~svm", "only a cue"),
+        ("train TABLE --out run method=null", "method=null"),
+        ("train TABLE --out run -m svm.CC=1,2", "svm.CC"),
+        ("train TABLE --out run hydra.mode=MULTIRUN seed=1,2", "-m"),
+        ("predict MODEL TABLE --out MODEL/predictions.csv", "--overwrite"),
         ("train TABLE --out run method=nope", "method=nope"),
         ("train TABLE --out run method=ccm ccm.n_points=many", "many"),
         ("train TABLE --out run method=nctu1 ccm.n_points=5", "ccm.n_points"),
@@ -164,7 +185,9 @@ def test_a_mistake_gets_one_line(command, named, run_cli, model, table, tmp_path
     monkeypatch.chdir(tmp_path)
     rewritten(table, tmp_path / "one.csv", lambda *_: {"label": "same"})
     (tmp_path / "cut.safetensors").write_bytes((model / "model.safetensors").read_bytes()[:-9])
-    status, out, err = run_cli(*({"TABLE": table, "MODEL": model}.get(word, word) for word in command.split()))
+    status, out, err = run_cli(
+        *(word.replace("TABLE", str(table)).replace("MODEL", str(model)) for word in command.split())
+    )
     assert (status, out, err.count("\n")) == (1, "", 1) and named in err
     assert not (tmp_path / "run").exists()
 
