@@ -1,9 +1,11 @@
 """The fusions against their peers, by cross-validation with all tuning inside the training folds.
 
-methods: error and time, on DATA's own folds and on a second split.  ablation: the cues, alone and left out.
+methods: error on DATA's own folds and on a second split.  times: of prediction.  ablation: the cues, alone and left out.
 curve: error against the number of training images.  mirror: telling chest images from their mirror images.
 """
 
+import contextlib
+import sys
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -11,11 +13,12 @@ from typing import Any
 
 import numpy as np
 import torch
-from common import duration, error_of, parse, print_table, run, write_data
+from common import best_seconds, duration, error_of, parse, print_table, run, write_data
 from PIL import Image
 from sklearn.cluster import KMeans
 
 import ccm_gpu
+from ccm_gpu import cli
 from ccm_gpu.data.dataset import Dataset, load_dataset
 from ccm_gpu.model.cache import NO_CACHE
 from ccm_gpu.model.encoder import Encoder
@@ -45,10 +48,25 @@ def methods(arguments: Any, words: list[str]) -> None:
             f"{np.mean(confident):.1%}",
             f"{metrics['calibration_error']:.3f}",
         )
-        return [name, error_of(metrics), *figures, error_of(second), duration(sum(second["seconds"].values()))]
+        return [name, error_of(metrics), *figures, error_of(second)]
 
     header = ["method", "error (95% interval)", "balanced accuracy", "error of the surest 80%", "calibration error"]
-    print_table([*header, "error, second split", "crossval time"], map(row, arguments.methods))
+    print_table([*header, "error, second split"], map(row, arguments.methods))
+
+
+def times(arguments: Any, words: list[str]) -> None:
+    """Train on 200 images, and label 100 others."""
+    data = load_dataset(arguments.data)
+
+    def row(name: str) -> list[str]:
+        with tempfile.TemporaryDirectory() as folder:
+            training = write_data(data.subset(range(200)), Path(folder, "train.csv"))
+            with contextlib.redirect_stdout(sys.stderr):
+                cli.main(["train", str(training), "--out", folder, *METHODS[name], *words])
+            model = ccm_gpu.load(folder)
+        return [name, duration(best_seconds(lambda: model.predict(data.images[200:300]), 1) / 100)]
+
+    print_table(["method", "time an image"], map(row, arguments.methods))
 
 
 def ablation(arguments: Any, words: list[str]) -> None:
@@ -113,6 +131,6 @@ def mirror(arguments: Any, words: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (methods, ablation, curve, mirror)}
+    tables = {table.__name__: table for table in (methods, times, ablation, curve, mirror)}
     parsed, passed_on = parse(__doc__, tables, methods={"nargs": "+", "choices": METHODS, "default": list(METHODS)})
     tables[parsed.table](parsed, passed_on)

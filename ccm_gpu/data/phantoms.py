@@ -242,8 +242,8 @@ def draw_phantom(part: str, rng: np.random.Generator) -> np.ndarray:
     rows, columns = np.indices((height, width), dtype=np.float32)
     u, v = (2 * columns - width) / height, 2 * rows / height - 1
 
-    is_tight = rng.random() < 0.25  # A coned-down view shows little of what tells the parts apart.
-    extent, shift = (rng.uniform(0.25, 0.65), 0.8) if is_tight else (rng.uniform(0.9, 1.15), 0.1)
+    is_tight = rng.random() < 0.35  # A coned-down view shows little of what tells the parts apart.
+    extent, shift = (rng.uniform(0.12, 0.55), 1.1) if is_tight else (rng.uniform(0.9, 1.15), 0.1)
     x, y = _turned(u * extent, v * extent * rng.uniform(0.92, 1.08), rng.normal(0, 0.05 if is_trunk else 0.16))
     side = 1 if is_trunk or rng.random() < 0.5 else -1
     body = _Body(side * x + rng.uniform(-shift, shift) / 4, y + rng.uniform(-shift, shift), rng)

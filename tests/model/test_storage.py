@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import safetensors.torch
@@ -54,3 +56,9 @@ def test_a_failed_save_leaves_the_earlier_file(saved, tmp_path, monkeypatch):
     with pytest.raises(OSError, match="disk full"):
         ccm_gpu.save(ccm_gpu.load(saved), target)
     assert [*tmp_path.iterdir()] == [target] and target.read_text() == "earlier"
+
+
+@pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("released/*.safetensors")), ids=lambda path: path.stem)
+def test_released_models_still_give_their_probabilities(path, textures, device):
+    expected = np.loadtxt(path.with_suffix(".txt"))
+    np.testing.assert_allclose(ccm_gpu.load(path, str(device)).predict_proba(textures[0][-6:]), expected, atol=0.01)

@@ -1,0 +1,81 @@
+"""The docs, followed to the letter."""
+
+import csv
+import json
+import re
+import shlex
+from pathlib import Path
+
+import numpy as np
+import pydicom
+import pytest
+import yaml
+
+from ccm_gpu import cli
+from ccm_gpu.features import CUES
+from ccm_gpu.methods import compose, config_names
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def blocks(page, language):
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
+
+
+def test_the_demo_its_next_command_and_the_python_page(run_cli, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    status, out, _ = run_cli("demo")
+    errors = [json.loads(Path(run, "metrics.json").read_text())["error_rate"] for run in ("runs/demo", "runs/demo/ccm")]
+    assert status == 0 and out.count("synthetic") == 2 and all(0 < error < 0.25 for error in errors)
+    assert run_cli(*shlex.split(re.search(r"try: ccm-gpu (.*)", out)[1]))[0] == 0
+    exec("".join(blocks("docs/python.md", "python")), {})
+
+
+def test_the_walk_from_a_dicom_folder_to_a_model(run_cli, textures, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("archive").mkdir()
+    for number, (image, label) in enumerate(zip(*textures, strict=True)):
+        header = pydicom.Dataset()
+        header.SOPClassUID, header.PatientID = pydicom.uid.ComputedRadiographyImageStorage, f"SECRET{number // 2}"
+        header.BodyPartExamined = {3: "RINGS", 4: ""}.get(number, label.upper())
+        header.set_pixel_data(image.astype(np.uint16) * 16, "MONOCHROME2", 12)
+        header.save_as(f"archive/IM{number}", enforce_file_format=True)
+
+    audit, *later = (shlex.split(line)[1:] for block in blocks("docs/archive.md", "sh")[:3] for line in block.splitlines())
+    assert run_cli(*audit)[0] == 0
+    rows = list(csv.DictReader(Path("runs/audit/suspects.csv").read_text().splitlines()))
+    assert [(Path(row["path"]).name, row["predicted"]) for row in (rows[0], rows[-1])] == [("IM3", "STRIPES"), ("IM4", "CHECKS")]
+    for row in rows[0], rows[-1]:
+        row["label"] = row["predicted"]
+    Path("corrected.csv").write_text("\n".join(";".join(row) for row in [rows[0], *map(dict.values, rows)]), "utf-8-sig")
+    for words in later:
+        assert run_cli(*words)[0] == 0, words
+    assert json.loads(Path("runs/check/metrics.json").read_text())["error_rate"] == 0
+    assert not any(b"SECRET" in path.read_bytes() for path in Path("runs").glob("*/*"))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_commands_parse_and_links_lead_somewhere(page):
+    for block in blocks(page, "sh"):
+        for line in block.replace("\\\n", "").splitlines():
+            if line.startswith("ccm-gpu "):
+                cli.parse(shlex.split(line, comments=True)[1:])
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE) if anchor else [""]
+        assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_settings_page_has_every_key_and_its_default():
+    page = (ROOT / "docs/configuration.md").read_text()
+    listed = dict(re.findall(r"^\| `([\w.]+)` \| `(.*?)` \|", page, re.MULTILINE))
+    for key, *values in re.findall(r"^\| `(\w+)` \| `(.*?)` \| `(.*?)` \| `(.*?)` \|", page, re.MULTILINE):
+        listed |= {f"{cue}.{key}": value for cue, value in zip(("steered", "upright", "relational"), values, strict=True)}
+    config = compose(["method=ccm"]) | {name: vars(cue()) for name, cue in CUES.items()}
+    del config["name"]
+    for key, value in config.items():
+        for name, default in ({f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}).items():
+            assert yaml.safe_load(listed[name]) == default, name
+    assert all(f"experiment={name}`" in (ROOT / "docs/papers.md").read_text() for name in config_names("experiment"))

@@ -1,0 +1,31 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from ccm_gpu.model.metrics import wilson_interval
+
+EXPERIMENTS = Path(__file__).parents[1] / "experiments"
+
+
+def run_script(name, *words):
+    result = subprocess.run([sys.executable, EXPERIMENTS / name, *words], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def test_setias_table_runs_on_any_data(table):
+    lines = run_script("papers.py", "setia", table, "--test", table, "image_size=96").strip().splitlines()
+    assert len(lines) == 6 and "published, on IRMA 2005" in lines[0]
+    assert f"0.0% (0.0 to {100 * wilson_interval(0, 36)[1]:.1f})" in lines[2] and lines[2].endswith("8.1% |")
+
+
+@pytest.mark.parametrize("name", ["accuracy.py", "archive.py", "invariance.py", "speed.py"])
+def test_the_other_scripts_start(name):
+    assert "DATA" in run_script(name, "--help")
+
+
+def test_the_papers_method_on_real_radiographs(run_cli, unifesp, tmp_path):
+    status, out, _ = run_cli("crossval", unifesp, "--out", tmp_path, "method=ccm")
+    assert status == 0 and float(out.split("error ")[1].split("%")[0]) <= 15.5
