@@ -71,7 +71,9 @@ def resident(canvas: torch.Tensor, sizes: torch.Tensor, encoder: Encoder) -> flo
         descriptors = to_bytes(relational_features(images, points, sizes=sizes[rows]))
         return cooccurrence(points, nearest_words(descriptors, encoder.states[0]["centres"]))
 
-    return best_seconds(lambda: [matrices(rows) for rows in spans(len(canvas), batch_size(canvas.device))])
+    return best_seconds(
+        lambda: [matrices(rows) for rows in spans(len(canvas), batch_size(canvas.device, of_pictures=True))]
+    )
 
 
 def image_ops(images: list[torch.Tensor], centres: torch.Tensor) -> Iterator[Row]:
@@ -83,7 +85,7 @@ def image_ops(images: list[torch.Tensor], centres: torch.Tensor) -> Iterator[Row
     small, fields = resize_each(canvas, sizes, (128, 128)) * 255, resize_each(canvas, sizes, (180, 180))
     arrays = [image[0, :h, :w].cpu().numpy() for image, (h, w) in zip(canvas, sizes.tolist(), strict=True)]
     at, labelled, tiny = points.cpu().numpy(), words.cpu().numpy(), small[:, 0].cpu().numpy()
-    batches = spans(len(images), batch_size(device))
+    batches = spans(len(images), batch_size(device, of_pictures=True))
 
     def ours(op: Callable[[slice], object]) -> float:
         return best_seconds(lambda: [None for _ in map_on(device, op, batches)]) * 1000 / len(images)

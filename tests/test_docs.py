@@ -42,13 +42,20 @@ def test_the_walk_from_a_dicom_folder_to_a_model(run_cli, textures, tmp_path, mo
         header.set_pixel_data(image.astype(np.uint16) * 16, "MONOCHROME2", 12)
         header.save_as(f"archive/IM{number}", enforce_file_format=True)
 
-    audit, *later = (shlex.split(line)[1:] for block in blocks("docs/archive.md", "sh")[:3] for line in block.splitlines())
+    audit, *later = (
+        shlex.split(line)[1:] for block in blocks("docs/archive.md", "sh")[:3] for line in block.splitlines()
+    )
     assert run_cli(*audit)[0] == 0
     rows = list(csv.DictReader(Path("runs/audit/suspects.csv").read_text().splitlines()))
-    assert [(Path(row["path"]).name, row["predicted"]) for row in (rows[0], rows[-1])] == [("IM3", "STRIPES"), ("IM4", "CHECKS")]
+    assert [(Path(row["path"]).name, row["predicted"]) for row in (rows[0], rows[-1])] == [
+        ("IM3", "STRIPES"),
+        ("IM4", "CHECKS"),
+    ]
     for row in rows[0], rows[-1]:
         row["label"] = row["predicted"]
-    Path("corrected.csv").write_text("\n".join(";".join(row) for row in [rows[0], *map(dict.values, rows)]), "utf-8-sig")
+    Path("corrected.csv").write_text(
+        "\n".join(";".join(row) for row in [rows[0], *map(dict.values, rows)]), "utf-8-sig"
+    )
     for words in later:
         assert run_cli(*words)[0] == 0, words
     assert json.loads(Path("runs/check/metrics.json").read_text())["error_rate"] == 0
@@ -72,10 +79,14 @@ def test_the_settings_page_has_every_key_and_its_default():
     page = (ROOT / "docs/configuration.md").read_text()
     listed = dict(re.findall(r"^\| `([\w.]+)` \| `(.*?)` \|", page, re.MULTILINE))
     for key, *values in re.findall(r"^\| `(\w+)` \| `(.*?)` \| `(.*?)` \| `(.*?)` \|", page, re.MULTILINE):
-        listed |= {f"{cue}.{key}": value for cue, value in zip(("steered", "upright", "relational"), values, strict=True)}
+        listed |= {
+            f"{cue}.{key}": value for cue, value in zip(("steered", "upright", "relational"), values, strict=True)
+        }
     config = compose(["method=ccm"]) | {name: vars(cue()) for name, cue in CUES.items()}
     del config["name"]
     for key, value in config.items():
-        for name, default in ({f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}).items():
+        for name, default in (
+            {f"{key}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {key: value}
+        ).items():
             assert yaml.safe_load(listed[name]) == default, name
     assert all(f"experiment={name}`" in (ROOT / "docs/papers.md").read_text() for name in config_names("experiment"))

@@ -110,7 +110,7 @@ class Reader:
             return arrays
 
         per_thread = -(-len(images) // torch.get_num_threads())
-        batches = spans(len(images), min(batch_size(self.device), per_thread))
+        batches = spans(len(images), min(batch_size(self.device, of_pictures=True), per_thread))
         if self.device.type == "cpu":
             return parallel_map(lambda rows: describe(load(rows)), batches)
         return map(describe, parallel_map(load, batches))

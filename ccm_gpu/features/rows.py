@@ -18,7 +18,7 @@ from ccm_gpu.progress import progress_bar
 Arrays = dict[str, Tensor]
 
 LARGEST_IN_MEMORY = 1 << 30  # bytes; a larger array goes to a memory-mapped temporary file
-CPU_BATCH = 8  # stays within the caches
+CPU_BATCH, CPU_PICTURE_BATCH = 32, 4  # both stay within the caches
 LARGEST_GPU_BATCH = 256
 GPU_BYTES_PER_IMAGE = 64 << 20  # more than any stage needs
 
@@ -27,9 +27,9 @@ def free_gpu_bytes(device: torch.device) -> int:
     return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
 
 
-def batch_size(device: torch.device) -> int:
+def batch_size(device: torch.device, of_pictures: bool) -> int:
     if device.type == "cpu":
-        return CPU_BATCH
+        return CPU_PICTURE_BATCH if of_pictures else CPU_BATCH
     return max(1, min(LARGEST_GPU_BATCH, free_gpu_bytes(device) // GPU_BYTES_PER_IMAGE))
 
 
@@ -110,7 +110,8 @@ class Rows:
 
     def batches(self, function: Callable[[Arrays], Arrays]) -> Iterable[Arrays]:
         """The results of `function` on each batch, in order."""
-        return map_on(self.device, lambda rows: function(self.take(rows)), spans(len(self), batch_size(self.device)))
+        size = batch_size(self.device, of_pictures=any(values.ndim == 4 for values in self.arrays.values()))
+        return map_on(self.device, lambda rows: function(self.take(rows)), spans(len(self), size))
 
     def map(self, function: Callable[[Arrays], Arrays], title: str = "Encoding") -> Arrays:
         return collect(self.batches(function), len(self), title)

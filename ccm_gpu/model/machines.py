@@ -13,6 +13,7 @@ from ccm_gpu.features.rows import Arrays, Rows
 from ccm_gpu.model.decision import Decision, Head, Term
 from ccm_gpu.model.encoder import Encoding
 from ccm_gpu.model.method import Method
+from ccm_gpu.ops.intersection import select_counts
 from ccm_gpu.progress import timed
 from ccm_gpu.svm.exact import Solution, class_signs, solve_exact
 from ccm_gpu.svm.kernels import Prepared, gram_scale
@@ -120,7 +121,7 @@ class _ExactSolved:
         return scores.float().cpu()
 
     def decision(self) -> Decision:
-        rows = self.coefficients.any(0).nonzero()[:, 0]
+        used = self.coefficients.any(0)
         heads = []
         for term, scale in zip(self.terms, self.scales, strict=True):
             encoding, coefficients = self.training[term.cue], self.coefficients * (term.weight / scale)
@@ -129,8 +130,8 @@ class _ExactSolved:
                 assert isinstance(prepared, Tensor)
                 heads.append(Head.of_weights(term, scale, coefficients.to(prepared.dtype) @ prepared))
             else:
-                support = term.kernel.prepare(encoding.subset(rows.cpu()).part(term.part))
-                heads.append(Head(term, scale, support, coefficients[:, rows]))
+                support = prepared[used] if isinstance(prepared, Tensor) else select_counts(prepared, used)
+                heads.append(Head(term, scale, support, coefficients[:, used]))
         return Decision(heads, self.bias)
 
 

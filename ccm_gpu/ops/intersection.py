@@ -70,6 +70,14 @@ def pack_counts(counts: Tensor) -> PackedCounts:
     return PackedCounts(low, low_sums, low_sums.long().index_add(0, row, excess), starts, row[order], excess[order])
 
 
+def select_counts(packed: PackedCounts, chosen: Tensor) -> PackedCounts:
+    """The rows where the mask `chosen` is true."""
+    rows, kept = chosen.nonzero()[:, 0], chosen[packed.excess_rows]
+    starts = functional.pad(kept.cumsum(0), (1, 0))[packed.column_starts]
+    excess_rows = (chosen.cumsum(0) - 1)[packed.excess_rows[kept]]
+    return PackedCounts(*(part.index_select(0, rows) for part in packed[:3]), starts, excess_rows, packed.excess[kept])
+
+
 def unpack_counts(packed: PackedCounts) -> Tensor:
     counts = packed.low[:, : len(packed.column_starts) - 1].int()
     counts[packed.excess_rows, _excess_columns(packed)] += packed.excess.int()

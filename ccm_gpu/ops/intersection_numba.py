@@ -25,7 +25,7 @@ def sum_of_minima(a: Tensor, b: Tensor) -> Tensor:
 def _pairwise(a: Tensor, b: Tensor, dtype: type) -> Tensor:
     symmetric = a.is_set_to(b)
     left, right = a.numpy(), b.numpy()
-    out: np.ndarray = np.zeros((len(a), len(b)), dtype)
+    out: np.ndarray = np.empty((len(a), len(b)), dtype)
 
     def fill(block: tuple[slice, slice]) -> None:
         rows, columns = block

@@ -58,7 +58,9 @@ def test_a_failed_save_leaves_the_earlier_file(saved, tmp_path, monkeypatch):
     assert [*tmp_path.iterdir()] == [target] and target.read_text() == "earlier"
 
 
-@pytest.mark.parametrize("path", sorted(Path(__file__).parent.glob("released/*.safetensors")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "path", sorted(Path(__file__).parent.glob("released/*.safetensors")), ids=lambda path: path.stem
+)
 def test_released_models_still_give_their_probabilities(path, textures, device):
     expected = np.loadtxt(path.with_suffix(".txt"))
     np.testing.assert_allclose(ccm_gpu.load(path, str(device)).predict_proba(textures[0][-6:]), expected, atol=0.01)

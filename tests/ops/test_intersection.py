@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from ccm_gpu import ops
-from ccm_gpu.ops.intersection import pack_counts, unpack_counts
+from ccm_gpu.ops.intersection import pack_counts, select_counts, unpack_counts
 
 
 def summed_by_loops(a, b):
@@ -63,7 +63,9 @@ def test_floats(dtype, back_end):
 
 def test_packing_loses_nothing(back_end):
     rows = torch.tensor(counts((9, 100), 4), device=back_end, dtype=torch.int32)
+    chosen = torch.arange(9, device=back_end) % 3 > 0
     assert torch.equal(unpack_counts(pack_counts(rows)), rows)
+    assert all(map(torch.equal, select_counts(pack_counts(rows), chosen), pack_counts(rows[chosen])))
 
 
 def test_the_tile_for_processors_without_avx2_is_exact(tmp_path):

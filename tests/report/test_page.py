@@ -96,7 +96,9 @@ def test_a_run_that_scored_nothing():
 def test_a_thumbnail_is_small_and_holds_only_pixels(tmp_path):
     exif = Image.Exif()
     exif[0x010E] = "private description"
-    Image.linear_gradient("L").resize((800, 400)).point(lambda grey: grey // 8).save(tmp_path / "a.jpg", exif=exif, comment="private comment")
+    Image.linear_gradient("L").resize((800, 400)).point(lambda grey: grey // 8).save(
+        tmp_path / "a.jpg", exif=exif, comment="private comment"
+    )
     (encoded,) = re.findall(r'src="data:image/jpeg;base64,([^"]+)"', render(gallery=[card(tmp_path / "a.jpg")]))
     jpeg = base64.b64decode(encoded)
     assert b"private" not in jpeg
