@@ -31,7 +31,13 @@ Row = list[str]
 
 
 def compared(name: str, ours: float, peer_name: str, peer: float) -> Row:
-    return [name, duration(ours), peer_name, duration(peer), f"{peer / ours:.1f}x"]
+    return [
+        name,
+        duration(ours),
+        peer_name,
+        duration(peer),
+        f"{peer / ours:,.{0 if peer > 20 * ours else 2 if peer < ours else 1}f}x",
+    ]
 
 
 def ops(work: Workload) -> None:

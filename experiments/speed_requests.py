@@ -16,7 +16,15 @@ from ccm_gpu.data.images import load_pixels
 from ccm_gpu.parallel import parallel_for
 
 COUNTS = (1, 100, 10_000)
-LONGEST = 120  # seconds; a cell that 100 images show would take longer is left out
+REQUESTS = (
+    "train DATA",
+    "crossval DATA",
+    "audit DATA",
+    "evaluate MODEL DATA",
+    "similar MODEL IMAGE --in DATA",
+    "explain MODEL IMAGE",
+)
+LONGEST = 150  # seconds; a cell that 100 images show would take longer is left out
 
 
 def trained(work: Workload, method: str, data: Path) -> Path:
@@ -98,14 +106,7 @@ def commands(work: Workload) -> None:
     def rows() -> Iterator[list[str]]:
         yield ["decoding", *(duration(decoding(load_dataset(table).images)) for table in tables)]
         for method in work.methods or ["ccm"]:
-            for request in (
-                "train DATA",
-                "crossval DATA",
-                "audit DATA",
-                "evaluate MODEL DATA",
-                "similar MODEL IMAGE --in DATA",
-                "explain MODEL IMAGE",
-            ):
+            for request in REQUESTS:
                 yield [f"`{request}`, `{method}`", *(duration(seconds(request, method, table)) for table in tables)]
             sets = [load_dataset(table) for table in tables]
             fits = (

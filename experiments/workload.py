@@ -13,7 +13,7 @@ import pydicom
 import torch
 from PIL import Image
 
-KINDS = {"224 px PNG": 224, "512 px PNG": 512, "2,500 px DICOM": 2500}
+KINDS = {"512 px PNG": 512, "224 px PNG": 224, "2,500 px DICOM": 2500}
 PARTS = {"chest": 20, "others": 4, "knee": 4, "abdomen": 3, "cervical_spine": 3, "feet": 3, "pelvis": 3, "wrist": 3}
 
 

@@ -1,5 +1,6 @@
 """From image files to descriptions: each file is decoded once, on the thread pool, for all cues."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -77,19 +78,18 @@ class Reader:
     def batches(self, images: Sequence[ImageSource], problems: dict[int, str]) -> Iterator[Arrays]:
         """Yield descriptions named `describer/name`, and note unreadable images in `problems`."""
 
-        def scaled(row: int) -> Tensor:
+        def scaled(row: int) -> np.ndarray:
+            """An array, since each call on a tensor would hand the GIL to another thread."""
             try:
-                return scale_longer_side(load_pixels(images[row]), self.image_size)
+                return scale_longer_side(load_pixels(images[row]), self.image_size).numpy()
             except UserError as error:
                 problems[row] = str(error)
-                return torch.zeros(self.image_size, self.image_size, dtype=torch.uint8)
+                return np.zeros((self.image_size, self.image_size), np.uint8)
 
         def load(rows: slice) -> _Loaded:
             pixels = [scaled(row) for row in range(rows.start, rows.stop)]
             # Bytes and floats travel apart, or one scaled image would make floats of its whole batch.
-            kinds = [
-                [i for i, image in enumerate(pixels) if image.dtype == kind] for kind in (torch.uint8, torch.float32)
-            ]
+            kinds = [[i for i, image in enumerate(pixels) if image.dtype == kind] for kind in (np.uint8, np.float32)]
             canvases = [pack([pixels[i] for i in kind], self.device.type == "cuda")[0] for kind in kinds if kind]
             sizes, fingerprints = (
                 torch.tensor([image.shape for image in pixels]),
@@ -109,15 +109,16 @@ class Reader:
                 arrays |= {f"{number}/{name}": values for name, values in describer(canvas, loaded.sizes).items()}
             return arrays
 
-        per_thread = -(-len(images) // torch.get_num_threads())
-        batches = spans(len(images), min(batch_size(self.device, of_pictures=True), per_thread))
+        # Equally many batches for each thread, so that none idles through a last round.
+        n_threads = torch.get_num_threads()
+        n_rounds = math.ceil(len(images) / (n_threads * batch_size(self.device, of_pictures=True)))
+        batches = spans(len(images), math.ceil(len(images) / max(n_threads * n_rounds, 1)))
         if self.device.type == "cpu":
             return parallel_map(lambda rows: describe(load(rows)), batches)
         return map(describe, parallel_map(load, batches))
 
 
-def _fingerprint(image: Tensor) -> int:
-    pixels = image.numpy()
+def _fingerprint(pixels: np.ndarray) -> int:
     if pixels.dtype != np.uint8:
         deep = np.rint(pixels * 65535).astype(np.int32)
         shallow = (deep >> 8).astype(np.uint8)

@@ -7,6 +7,7 @@ image's height and width. No op looks outside an image, so its result never depe
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional
@@ -38,18 +39,17 @@ def scale_longer_side(image: Tensor, side: int) -> Tensor:
     return resize((image - image[0, 0])[None, None], (height, width))[0, 0]
 
 
-def pack(images: Sequence[Tensor], pin_memory: bool = False) -> tuple[Tensor, Tensor]:
-    """Lay CPU images (H, W) on a canvas. Padding repeats an image's first pixel, which leaves its range unchanged."""
-    if any(image.is_floating_point() for image in images):
-        images = [to_unit_range(image) for image in images]
-    sizes = torch.tensor([image.shape for image in images])
-    canvas = torch.empty(len(images), 1, *sizes.amax(0).tolist(), dtype=images[0].dtype, pin_memory=pin_memory)
-    for sheet, image in zip(canvas.numpy()[:, 0], images, strict=True):
-        pixels = image.numpy()
-        height, width = pixels.shape
-        sheet[:height, :width] = pixels
-        if pixels.shape != sheet.shape:
-            sheet[height:] = sheet[:height, width:] = pixels[0, 0]
+def pack(images: Sequence[Tensor | np.ndarray], pin_memory: bool = False) -> tuple[Tensor, Tensor]:
+    """Lay CPU images (H, W) of one type on a canvas. Padding repeats an image's first pixel, to keep its range."""
+    arrays = [np.asarray(image) for image in images]
+    if len({pixels.dtype for pixels in arrays}) > 1:
+        raise ValueError("a canvas holds either bytes or floats")
+    sizes, dtype = torch.tensor([pixels.shape for pixels in arrays]), torch.from_numpy(arrays[0]).dtype
+    canvas = torch.empty(len(arrays), 1, *sizes.amax(0).tolist(), dtype=dtype, pin_memory=pin_memory)
+    sheets = canvas.numpy()[:, 0]
+    sheets[:] = np.array([pixels[0, 0] for pixels in arrays])[:, None, None]
+    for sheet, pixels in zip(sheets, arrays, strict=True):
+        sheet[: pixels.shape[0], : pixels.shape[1]] = pixels
     return canvas, sizes
 
 

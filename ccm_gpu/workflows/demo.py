@@ -36,7 +36,7 @@ def demo(job: Job, paper_config: dict[str, Any]) -> None:
     for out, config in runs.items():
         with monitored():
             metrics = train(Job(replace(job.arguments, data=data, test=test, out=out), config))
-        print(summary(metrics | {"scored_on": "synthetic test images"}))
+        print(summary(metrics))
     model, image = shlex.quote(str(run)), shlex.quote(str(phantoms / "images/359.png"))
     print(f"Report: {run / 'report.html'}")
     print(f"Next, try: ccm-gpu predict {model} {image}")

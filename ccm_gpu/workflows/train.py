@@ -35,6 +35,8 @@ def train(job: Job) -> dict[str, Any]:
         [torch.empty(0, len(model.classes)), *map(model.scores, described.chunks() if described else ())]
     )
     outcome = model_outcome(job, model, test, scores)
+    if arguments.command == "demo":
+        outcome.scored_on = "synthetic test images"
     outcome.notes = list(dict.fromkeys([*data_notes(data), *outcome.notes]))
     if tests and described:
         _note_overlap(outcome, data, torch.isin(described.fingerprints, fingerprints))
