@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -77,45 +78,42 @@ class Reader:
 
     def batches(self, images: Sequence[ImageSource], problems: dict[int, str]) -> Iterator[Arrays]:
         """Yield descriptions named `describer/name`, and note unreadable images in `problems`."""
-
-        def scaled(row: int) -> np.ndarray:
-            """An array, since each call on a tensor would hand the GIL to another thread."""
-            try:
-                return scale_longer_side(load_pixels(images[row]), self.image_size).numpy()
-            except UserError as error:
-                problems[row] = str(error)
-                return np.zeros((self.image_size, self.image_size), np.uint8)
-
-        def load(rows: slice) -> _Loaded:
-            pixels = [scaled(row) for row in range(rows.start, rows.stop)]
-            # Bytes and floats travel apart, or one scaled image would make floats of its whole batch.
-            kinds = [[i for i, image in enumerate(pixels) if image.dtype == kind] for kind in (np.uint8, np.float32)]
-            canvases = [pack([pixels[i] for i in kind], self.device.type == "cuda")[0] for kind in kinds if kind]
-            sizes, fingerprints = (
-                torch.tensor([image.shape for image in pixels]),
-                torch.tensor([*map(_fingerprint, pixels)]),
-            )
-            return _Loaded(list(zip(filter(None, kinds), canvases, strict=True)), sizes, fingerprints)
-
-        def describe(loaded: _Loaded) -> Arrays:
-            parts = [(rows, stretch(canvas.to(self.device, non_blocking=True))) for rows, canvas in loaded.canvases]
-            canvas = parts[0][1]
-            if len(parts) > 1:
-                canvas = canvas.new_zeros(len(loaded.sizes), 1, *loaded.sizes.amax(0).tolist())
-                for rows, part in parts:
-                    canvas[rows, :, : part.shape[2], : part.shape[3]] = part
-            arrays = {"fingerprints": loaded.fingerprints}
-            for number, describer in enumerate(self._distinct):
-                arrays |= {f"{number}/{name}": values for name, values in describer(canvas, loaded.sizes).items()}
-            return arrays
-
         # Equally many batches for each thread, so that none idles through a last round.
         n_threads = torch.get_num_threads()
         n_rounds = math.ceil(len(images) / (n_threads * batch_size(self.device, of_pictures=True)))
         batches = spans(len(images), math.ceil(len(images) / max(n_threads * n_rounds, 1)))
+        load = partial(self._load, images, problems)
         if self.device.type == "cpu":
-            return parallel_map(lambda rows: describe(load(rows)), batches)
-        return map(describe, parallel_map(load, batches))
+            return parallel_map(lambda rows: self._describe(load(rows)), batches)
+        return map(self._describe, parallel_map(load, batches))
+
+    def _load(self, images: Sequence[ImageSource], problems: dict[int, str], rows: slice) -> _Loaded:
+        pixels = []  # as arrays, since each call on a tensor would hand the GIL to another thread
+        for row in range(rows.start, rows.stop):
+            try:
+                pixels.append(scale_longer_side(load_pixels(images[row]), self.image_size).numpy())
+            except UserError as error:
+                problems[row] = str(error)
+                pixels.append(np.zeros((self.image_size, self.image_size), np.uint8))
+        # Bytes and floats travel apart, or one scaled image would make floats of its whole batch.
+        canvases = []
+        for dtype in (np.uint8, np.float32):
+            if own := [row for row, image in enumerate(pixels) if image.dtype == dtype]:
+                canvases.append((own, pack([pixels[row] for row in own], self.device.type == "cuda")[0]))
+        sizes = torch.tensor([image.shape for image in pixels])
+        return _Loaded(canvases, sizes, torch.tensor([*map(_fingerprint, pixels)]))
+
+    def _describe(self, loaded: _Loaded) -> Arrays:
+        parts = [(rows, stretch(canvas.to(self.device, non_blocking=True))) for rows, canvas in loaded.canvases]
+        canvas = parts[0][1]
+        if len(parts) > 1:
+            canvas = canvas.new_zeros(len(loaded.sizes), 1, *loaded.sizes.amax(0).tolist())
+            for rows, part in parts:
+                canvas[rows, :, : part.shape[2], : part.shape[3]] = part
+        arrays = {"fingerprints": loaded.fingerprints}
+        for number, describer in enumerate(self._distinct):
+            arrays |= {f"{number}/{name}": values for name, values in describer(canvas, loaded.sizes).items()}
+        return arrays
 
 
 def _fingerprint(pixels: np.ndarray) -> int:

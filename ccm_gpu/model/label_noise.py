@@ -18,6 +18,7 @@ def chance_wrong(scores: Tensor, labels: Tensor) -> Tensor:
     for a heap of mistakes. Each also has its own likely wrong labels, since people mix up classes that look alike.
     """
     from scipy.optimize import minimize
+    from threadpoolctl import threadpool_limits
 
     scores, n_classes = scores.double(), scores.shape[1]
     penalties = torch.tensor([SHARPNESS_PENALTY, OFFSET_PENALTY, *[MIX_UP_PENALTY] * n_classes])
@@ -38,6 +39,7 @@ def chance_wrong(scores: Tensor, labels: Tensor) -> Tensor:
 
     n_others = len(penalties) * n_classes
     start, bounds = [*START, *[0] * n_others], [*BOUNDS, *[(-10, 10)] * n_others]
-    fitted = minimize(loss_and_slope, start, jac=True, bounds=bounds, method="L-BFGS-B", options={"maxiter": 60})
+    with threadpool_limits(1, "blas"):  # its waiting threads would take the cores from torch's
+        fitted = minimize(loss_and_slope, start, jac=True, bounds=bounds, method="L-BFGS-B", options={"maxiter": 60})
     right, wrong = chances(torch.tensor(fitted.x))
     return wrong / (right + wrong)

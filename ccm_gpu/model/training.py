@@ -165,10 +165,9 @@ class _Trainer:
 
     def out_of_fold(self, machine: Machine, cost: float) -> tuple[Tensor, Tensor]:
         """Images, and their scores from machines that were trained without their fold."""
-        # With more images than the exact solver takes, one fold is plenty.
-        folds = self.folds.unique()[
-            : 1 if len(self.source) > MOST_SEARCHED_IMAGES and self.solver == "linear" else None
-        ]
+        folds = self.folds.unique()
+        if self.solver == "linear" and len(self.source) > MOST_SEARCHED_IMAGES:
+            folds = folds[:1]  # plenty to calibrate on, and each further one would cost a whole solve
         scores = torch.zeros(1, len(self.source), self.n_classes)
         with timed("tune"):
             for encodings, masks in self._views(folds):

@@ -13,6 +13,7 @@ from ccm_gpu.data.dataset import Dataset
 from ccm_gpu.data.images import ImageSource
 from ccm_gpu.data.labels import label_key
 from ccm_gpu.features.describe import STREAMED_AT_ONCE
+from ccm_gpu.features.rows import Arrays
 from ccm_gpu.model.predictor import Model
 from ccm_gpu.model.storage import flatten, load_model, restore
 from ccm_gpu.progress import progress_bar, timed
@@ -43,7 +44,7 @@ def score_stream(job: Job, model: Model, images: Iterable[ImageSource], total: i
     remaining = iter(images)
     chunks = iter(lambda: list(islice(remaining, size)), [])
     if shards:
-        results = map_shards(job.settings, partial(_score_on, flatten(model)), chunks)
+        results = map_shards(job.settings, partial(_score_on, *flatten(model)), chunks)
     else:
         results = map(partial(_score, model), chunks)
     with progress_bar("Labelling", total) as advance:
@@ -57,8 +58,8 @@ def _score(model: Model, images: Sequence[ImageSource]) -> Scored:
     return Scored(images, model.scores(described), described.problems)
 
 
-def _score_on(flat_model: tuple, device: torch.device, images: Sequence[ImageSource]) -> Scored:
-    return _score(restore(*flat_model, device), images)  # type: ignore[call-arg]
+def _score_on(header: str, tensors: Arrays, device: torch.device, images: Sequence[ImageSource]) -> Scored:
+    return _score(restore(header, tensors, device), images)
 
 
 def score_files(job: Job, model: Model, data: Dataset) -> tuple[Dataset, Tensor]:
