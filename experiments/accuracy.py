@@ -1,7 +1,8 @@
 """The fusions against their peers, by cross-validation with all tuning inside the training folds.
 
-methods: error on DATA's own folds and on a second split.  times: of prediction.  ablation: the cues, alone and left out.
-curve: error against the number of training images.  mirror: telling chest images from their mirror images.
+methods: error on DATA's own folds and on a second split.  times: of prediction.
+ablation: the cues, alone and left out.  curve: error against the number of training images.
+mirror: telling chest images from their mirror images.
 """
 
 import contextlib

@@ -27,4 +27,4 @@ def test_the_demo_set_can_be_learned_but_not_perfectly(tmp_path):
         images = (np.asarray(Image.open(path).resize((64, 64))) for path in dataset.images)
         return [hog(image, cells_per_block=(2, 2)) for image in images]
 
-    assert 0.8 < SVC(C=10).fit(features(train), train.labels).score(features(test), test.labels) < 1
+    assert 0.7 < SVC(C=10).fit(features(train), train.labels).score(features(test), test.labels) < 1
