@@ -75,7 +75,8 @@ def select_counts(packed: PackedCounts, chosen: Tensor) -> PackedCounts:
     rows, kept = chosen.nonzero()[:, 0], chosen[packed.excess_rows]
     starts = functional.pad(kept.cumsum(0), (1, 0))[packed.column_starts]
     excess_rows = (chosen.cumsum(0) - 1)[packed.excess_rows[kept]]
-    return PackedCounts(*(part.index_select(0, rows) for part in packed[:3]), starts, excess_rows, packed.excess[kept])
+    low, low_sums, sums = (part.index_select(0, rows) for part in packed[:3])
+    return PackedCounts(low, low_sums, sums, starts, excess_rows, packed.excess[kept])
 
 
 def unpack_counts(packed: PackedCounts) -> Tensor:
