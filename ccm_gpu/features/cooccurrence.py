@@ -2,14 +2,13 @@
 
 from dataclasses import dataclass, field
 
-import torch
-
 from ccm_gpu.errors import require, require_choice, require_whole
 from ccm_gpu.features.cue import Cue, Part, Stage
 from ccm_gpu.features.local import Codebook, LocalDescriber, ShiftRings
 from ccm_gpu.features.rows import Arrays
 from ccm_gpu.features.vectors import PrincipalComponents, SelectFeatures, Standardise
 from ccm_gpu.ops import pairs, relational, salient
+from ccm_gpu.ops.grey_levels import count_values
 from ccm_gpu.ops.wavelet import filter_bank
 
 MOST_POINTS = 10_000
@@ -46,8 +45,7 @@ class CountWords(Stage):
 
     def encode(self, batch: Arrays, state: Arrays) -> Arrays:
         slots = batch["words"].long() + 1  # slot 0 takes the missing points
-        counts = slots.new_zeros(len(slots), self.n_clusters + 1).scatter_add_(1, slots, torch.ones_like(slots))
-        return {"vector": counts[:, 1:].int()}
+        return {"vector": count_values(slots, self.n_clusters + 1)[:, 1:].int()}
 
 
 @dataclass

@@ -57,6 +57,11 @@ def digest(*parts: object) -> str:
     return hasher.hexdigest()
 
 
+def sample_rows(n_rows: int, count: int, seed: int) -> Tensor:
+    """At most `count` random row numbers, in order."""
+    return torch.randperm(n_rows, generator=torch.Generator().manual_seed(seed))[:count].sort().values
+
+
 def collect(batches: Iterable[Arrays], n_rows: int, title: str) -> Arrays:
     """Join batches of rows without ever holding them twice."""
     arrays: Arrays = {}
@@ -105,8 +110,7 @@ class Rows:
 
     def sample(self, count: int, seed: int) -> Self:
         """At most `count` random rows."""
-        chosen = torch.randperm(len(self), generator=torch.Generator().manual_seed(seed))[:count]
-        return self.subset(chosen.sort().values)
+        return self.subset(sample_rows(len(self), count, seed))
 
     def batches(self, function: Callable[[Arrays], Arrays]) -> Iterable[Arrays]:
         """The results of `function` on each batch, in order."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ccm_gpu.features.cue import Stage
-from ccm_gpu.features.rows import Arrays, Rows
+from ccm_gpu.features.rows import Arrays, Rows, sample_rows
 
 MOST_FITTED_ROWS = 10_000  # a larger training set is sampled, which bounds the memory of these fits
 
@@ -54,9 +54,8 @@ class SelectFeatures(Stage):
         from sklearn.feature_selection import RFE, SelectKBest
         from sklearn.linear_model import RidgeClassifier
 
-        sample = rows.sample(MOST_FITTED_ROWS, seed)
-        vectors = sample.take()["vector"].float().cpu()
-        labels = Rows({"labels": labels}, labels.device).sample(MOST_FITTED_ROWS, seed).take()["labels"]
+        sample = sample_rows(len(rows), MOST_FITTED_ROWS, seed)
+        vectors, labels = rows.subset(sample).take()["vector"].float().cpu(), labels[sample]
         # Square roots, or the few largest counts would decide; unit length, so that one ridge penalty suits any data.
         vectors = torch.nn.functional.normalize(vectors.sqrt())
         count = min(self.n_features, vectors.shape[1])

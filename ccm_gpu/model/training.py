@@ -11,7 +11,7 @@ from torch import Tensor
 from ccm_gpu.errors import require
 from ccm_gpu.features.cue import Cue
 from ccm_gpu.features.describe import Described
-from ccm_gpu.features.rows import Rows, collect, digest
+from ccm_gpu.features.rows import Rows, collect, digest, sample_rows
 from ccm_gpu.model.cache import NO_CACHE, Cache
 from ccm_gpu.model.calibration import Calibration, fit_sharpness
 from ccm_gpu.model.decision import Term
@@ -186,8 +186,7 @@ class _Trainer:
         }
 
     def search(self, terms: Sequence[Term]) -> Choice:
-        shuffled = torch.randperm(len(self.source), generator=torch.Generator().manual_seed(self.method.seed))
-        rows = shuffled[:MOST_SEARCHED_IMAGES].sort().values
+        rows = sample_rows(len(self.source), MOST_SEARCHED_IMAGES, self.method.seed)
         folds, weights = self.folds[rows].unique(), self.weights()[rows]
         views = [(encodings, masks[:, rows]) for encodings, masks in self._views(folds)]
         grams = self.grams

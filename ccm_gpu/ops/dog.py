@@ -8,6 +8,7 @@ from torch import Tensor
 
 from ccm_gpu.ops.backend import fused
 from ccm_gpu.ops.canvas import checked_canvas
+from ccm_gpu.ops.salient import BORDER
 
 LAYERS_PER_OCTAVE = 3
 CAMERA_SIGMA = 0.5  # the blur that an image is taken to have already
@@ -18,7 +19,7 @@ def dog_points(
     images: Tensor,
     n_points: int,
     *,
-    border: int = 6,
+    border: int = BORDER,
     first_sigma: float = 1.6,
     base_sigma: float = 2.0,
     threshold: float = 5e-4,
