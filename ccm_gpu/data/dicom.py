@@ -15,7 +15,7 @@ from pydicom.pixels import apply_color_lut
 
 from ccm_gpu.data.dicom_codecs import decoder_for
 from ccm_gpu.data.pixels import check_single_frame, check_size, divide, to_grey
-from ccm_gpu.errors import require
+from ccm_gpu.errors import NoPicture, require
 
 _PIXEL_KEYWORDS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
 _LAYOUT_KEYWORDS = ("Rows", "Columns", "BitsAllocated", "PhotometricInterpretation")
@@ -31,15 +31,29 @@ def read_header(path: Path) -> pydicom.FileDataset:
     return pydicom.dcmread(str(path), defer_size=4096, force=True)
 
 
+def is_no_image(header: pydicom.Dataset) -> bool:
+    """Whether this object never had pixels, as a report or a plan. An image that has lost them is still an image."""
+    if not len(header) or any(keyword in header for keyword in _PIXEL_KEYWORDS):
+        return False
+    if "Rows" in header and "SpectroscopyData" not in header:
+        return False
+    meta = getattr(header, "file_meta", {})
+    classes = [uid.UID(str(name)) for name in (header.get("SOPClassUID"), meta.get("MediaStorageSOPClassUID")) if name]
+    if not classes or any("Image Storage" in sop_class.name for sop_class in classes):
+        return False
+    # A private class may be one of images, in a file that ends before its Rows.
+    last = header.get_item(max(header.keys()), keep_deferred=True)
+    ends_early = isinstance(last, RawDataElement) and last.value is not None and len(last.value) < last.length
+    return not ends_early
+
+
 def open_dicom(path: Path) -> Callable[[], np.ndarray]:
     """Check the header, and return the function that decodes the pixels."""
     header = read_header(path)
     keyword = next((keyword for keyword in _PIXEL_KEYWORDS if keyword in header), "")
-    require(
-        keyword or "Rows" not in header,
-        "is a DICOM image without pixels: it is cut short, or they were removed; copy or export it again",
-    )
-    require(keyword, "is a DICOM file without pixels (a report, a plan, or cut short); leave it out")
+    if is_no_image(header):
+        raise NoPicture("is a DICOM object without pixels, such as a report or a plan; leave it out")
+    require(keyword, "is a DICOM image without pixels: it is cut short, or they were removed; copy or export it again")
     missing = [keyword for keyword in _LAYOUT_KEYWORDS if not header.get(keyword)]
     require(not missing, f"is a DICOM image without {', '.join(missing)}; export it again")
     check_single_frame(int(header.get("NumberOfFrames") or 1))

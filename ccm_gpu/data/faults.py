@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from ccm_gpu.data.output import printable
-from ccm_gpu.errors import UserError
+from ccm_gpu.errors import NoPicture, UserError
 
 
 @contextmanager
@@ -16,7 +16,8 @@ def reading(name: str | os.PathLike, damaged: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Parsers raise nearly every type on damaged input.
-        raise UserError(printable(f"{name}: {_cause(error, damaged)}".replace("\n", "\\n"))) from error
+        kind = NoPicture if isinstance(error, NoPicture) else UserError
+        raise kind(printable(f"{name}: {_cause(error, damaged)}".replace("\n", "\\n"))) from error
 
 
 def silence_parsers() -> None:

@@ -16,8 +16,9 @@ from ccm_gpu.data.discovery import HEAD_BYTES, find_images, is_dicom
 from ccm_gpu.data.faults import reading
 from ccm_gpu.data.pixels import check_single_frame, check_size, divide, orient, to_float, to_grey
 from ccm_gpu.errors import UserError, require
+from ccm_gpu.ops.canvas import scale_longer_side
 
-__all__ = ["ImageSource", "check_image", "find_images", "load_pixels", "read_image"]
+__all__ = ["ImageSource", "check_image", "find_images", "load_pixels", "load_scaled", "read_image"]
 
 ImageSource = str | os.PathLike | np.ndarray | torch.Tensor
 
@@ -43,6 +44,11 @@ def load_pixels(source: ImageSource) -> torch.Tensor:
             return torch.from_numpy(np.require(decode(), requirements=["C", "W"]))
     with reading("image array", "cannot be read as pixels; give a path, a NumPy array or a dense tensor"):
         return torch.from_numpy(np.require(to_grey(_channels_last(source)), requirements=["C", "W"]))
+
+
+def load_scaled(source: ImageSource, side: int) -> np.ndarray:
+    """The image with its longer side scaled to `side`, as `scale_longer_side` gives it."""
+    return scale_longer_side(load_pixels(source), side).numpy()
 
 
 def read_image(source: ImageSource) -> torch.Tensor:
