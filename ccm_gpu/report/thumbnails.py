@@ -7,15 +7,21 @@ import numpy as np
 import torch
 from PIL import Image
 
-from ccm_gpu.data.images import ImageSource, read_image
+from ccm_gpu.data.images import ImageSource, load_reduced
+from ccm_gpu.data.pixels import to_float
 from ccm_gpu.ops.canvas import stretch
 from ccm_gpu.ops.words import to_bytes
 
 
 def thumbnail(source: ImageSource, side: int) -> Image.Image:
     """Fit an image into `side` pixels. It is rebuilt from its pixels alone, so no metadata comes along."""
-    image = Image.fromarray(read_image(source).numpy())
-    image.thumbnail((side, side))
+
+    def shrink(grey: np.ndarray) -> Image.Image:
+        image = Image.fromarray(to_float(grey))
+        image.thumbnail((side, side))
+        return image
+
+    image = load_reduced(source, shrink)
     stretched = stretch(torch.tensor(np.asarray(image))[None, None])  # 12 bits in a 16-bit file would look black
     return Image.fromarray(to_bytes(stretched[0, 0]).numpy())
 
