@@ -89,8 +89,11 @@ def _expand_segments(header: Dataset, n_entries: int) -> list[np.ndarray]:
         keyword = f"Segmented{colour}PaletteColorLookupTableData"
         if not header.get(keyword):
             raise Damaged
-        words = _words(header[keyword], header)
-        palette.add_new(keyword, "OW", words.astype("<u2").tobytes())
-    # The first segment opens with the code 0 and then its length, so a first word of 0 shows that the units are words.
-    palette.add_new("RedPaletteColorLookupTableDescriptor", "US", [n_entries % _WORD, 0, 8 if words[0] else 16])
+        segments = _words(header[keyword], header).astype("<u2")
+        # The first segment opens with the code 0 and then its length, so the first word is 0 unless it holds both.
+        bits = 8 if segments[0] else 16
+        if bits == 8 and n_entries > 256:  # pydicom would index these with bytes.
+            segments, bits = segments.view(np.uint8).astype("<u2"), 16
+        palette.add_new(keyword, "OW", segments.tobytes())
+    palette.add_new("RedPaletteColorLookupTableDescriptor", "US", [n_entries % _WORD, 0, bits])
     return list(apply_color_lut(np.arange(n_entries), palette).T)

@@ -10,12 +10,14 @@ from pydicom import Dataset
 from ccm_gpu.data.dicom_tables import grey_tables
 from ccm_gpu.data.dicom_values import numbers
 
-_FEW_LEVELS = 16
+_FEW_LEVELS = 16  # as in a drawing or a mask, which even a threshold may suit
+_FAR_WIDER = 4
 # As shares of a window's range of greys:
 _FAINT = 0.1
 _INDISTINCT = 0.002
 # As shares of the pixels:
 _NEARLY_ALL = 0.9
+_MUCH = 0.25
 _NEARLY_NONE = 0.01
 
 
@@ -59,14 +61,23 @@ def shows(window: Window, sample: np.ndarray) -> bool:
     is_detail = (sample > low) & (sample < high)
     detail, grey = sample[is_detail], grey[is_detail]
     is_below, is_above = (np.abs(grey - end) <= _INDISTINCT * reach for end in ends)
-    is_shown = ~(is_below | is_above)
-    n_shown, n_at_one_end = np.count_nonzero(is_shown), max(np.count_nonzero(is_below), np.count_nonzero(is_above))
-    if n_shown >= _NEARLY_NONE * len(detail) and n_at_one_end <= _NEARLY_ALL * len(detail):
+    return _keeps_enough(detail, is_below, is_above) or len(np.unique(detail)) <= _FEW_LEVELS
+
+
+def _keeps_enough(detail: np.ndarray, is_below: np.ndarray, is_above: np.ndarray) -> bool:
+    is_clipped = is_below | is_above
+    if not is_clipped.any():
         return True
-    if len(np.unique(detail)) <= _FEW_LEVELS:  # a drawing or a mask, which a threshold may suit
-        return True
-    # A small part on a large, noisy background: what is shown varies more than what is clipped.
-    return bool(n_shown >= _NEARLY_NONE / 2 * len(detail)) and _spread(detail[is_shown]) > _spread(detail[~is_shown])
+    shown, clipped = detail[~is_clipped], detail[is_clipped]
+    share_shown = len(shown) / len(detail)
+    at_one_end, at_other_end = sorted(map(np.mean, (is_below, is_above)), reverse=True)
+    if share_shown < _NEARLY_NONE / 2:
+        return False
+    if at_one_end > _NEARLY_ALL or share_shown < _NEARLY_NONE:
+        return _spread(shown) > _spread(clipped)  # A small part on a large background varies more than its noise.
+    # A window for smaller units shows only the background's noise, and makes a silhouette of the patient.
+    is_at_the_edge = at_one_end > _MUCH and at_other_end < _NEARLY_NONE
+    return not (is_at_the_edge and _spread(clipped) > _FAR_WIDER * np.ptp(shown))
 
 
 def _sigmoid(centre: float, width: float, values: np.ndarray) -> np.ndarray:

@@ -1,12 +1,15 @@
 """One budget for the memory of all the images that a process is decoding, whatever the number of threads."""
 
+import ctypes
 import os
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 BUDGET_BYTES = 2_000_000_000
 _NEGLIGIBLE_BYTES = 16_000_000  # Such images take no lock, and never queue behind a large one.
+_HUGE_BYTES = 200_000_000  # Larger than a usual radiograph, whose memory is better kept for the next one.
 
 
 class Budget:
@@ -36,7 +39,23 @@ def room_for(n_pixels: int, bytes_per_pixel: int) -> AbstractContextManager[None
     """Hold the memory to decode an image and to scale it down."""
     # A codec holds up to three copies of the samples, and scaling holds two of the grey values as floats.
     n_bytes = n_pixels * (3 * bytes_per_pixel + 8)
-    return nullcontext() if n_bytes <= _NEGLIGIBLE_BYTES else _budget.hold(n_bytes)
+    return nullcontext() if n_bytes <= _NEGLIGIBLE_BYTES else _holding(n_bytes)
+
+
+@contextmanager
+def _holding(n_bytes: int) -> Iterator[None]:
+    with _budget.hold(n_bytes):
+        try:
+            yield
+        finally:
+            if n_bytes >= _HUGE_BYTES:
+                _return_freed_memory()
+
+
+def _return_freed_memory() -> None:
+    """glibc keeps what a thread has freed for that thread alone, so every thread would come to hold a whole image."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _start_afresh() -> None:

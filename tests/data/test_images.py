@@ -146,6 +146,7 @@ def test_arrays_with_one_value_or_one_row():
         (np.zeros((1, 1, 6, 7)), "shape"),
         (np.zeros((5, 5), complex), "dtype"),
         (np.broadcast_to(np.uint8(0), (20_000, 20_000)), "limit"),
+        (torch.eye(3).to_sparse(), "dense"),
         (None, "NoneType"),
     ],
 )
@@ -154,12 +155,63 @@ def test_bad_arrays_are_refused(source, cause):
         load_pixels(source)
 
 
-def png_of_size(width, height, rows):
-    def chunk(data):
-        return struct.pack(">I", len(data) - 4) + data + struct.pack(">I", zlib.crc32(data))
+def chunk(data):
+    return struct.pack(">I", len(data) - 4) + data + struct.pack(">I", zlib.crc32(data))
 
-    header = chunk(b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 0, 0, 0, 0))
-    return b"\x89PNG\r\n\x1a\n" + header + chunk(b"IDAT" + zlib.compress(rows, 1)) + chunk(b"IEND")
+
+def png_of_size(width, height, rows, bits=8, is_interlaced=False, before=b"", after=b""):
+    header = chunk(b"IHDR" + struct.pack(">IIBBBBB", width, height, bits, 0, 0, 0, is_interlaced))
+    return b"\x89PNG\r\n\x1a\n" + header + before + chunk(b"IDAT" + zlib.compress(rows, 1)) + after + chunk(b"IEND")
+
+
+def scanlines(pixels):
+    return b"".join(b"\0" + row.astype(row.dtype.newbyteorder(">")).tobytes() for row in pixels)
+
+
+def exif_for_a_quarter_turn():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    return exif.tobytes()
+
+
+@pytest.mark.parametrize("bits", [8, 16])
+def test_exif_after_a_grey_pngs_pixels(tmp_path, picture, bits):
+    rows = scanlines(wide(picture) if bits == 16 else picture)
+    for exif, expected in ((exif_for_a_quarter_turn()[6:], np.rot90(picture, -1)), (b"nonsense", picture)):
+        (tmp_path / "a.png").write_bytes(png_of_size(32, 24, rows, bits, after=chunk(b"eXIf" + exif)))
+        np.testing.assert_array_equal(read_image(tmp_path / "a.png"), read_image(expected))
+
+
+def test_libpng_warns_others_but_not_us(tmp_path, picture, caplog, capfd):
+    adam7 = [(0, 8, 0, 8), (0, 8, 4, 8), (4, 8, 0, 4), (0, 4, 2, 4), (2, 4, 0, 2), (0, 2, 1, 2), (1, 2, 0, 1)]
+    passes = b"".join(scanlines(picture[top::down, left::across]) for top, down, left, across in adam7)
+    for data in (
+        png_of_size(32, 24, passes, is_interlaced=True),
+        png_of_size(32, 24, scanlines(picture), before=chunk(b"sBIT\x20")),
+        png_of_size(32, 24, scanlines(picture) + bytes(33)),
+    ):
+        caplog.clear()
+        (tmp_path / "a.png").write_bytes(data)
+        np.testing.assert_array_equal(load_pixels(tmp_path / "a.png"), picture)
+        assert (caplog.text, *capfd.readouterr()) == ("", "", "")
+        imagecodecs.png_decode(data)
+        assert caplog.text
+
+
+@pytest.mark.parametrize("colour", [False, True])
+@pytest.mark.parametrize(("bits", "lossless"), [(12, False), (8, True), (12, True), (16, True)])
+def test_deep_and_lossless_jpeg_files(tmp_path, picture, bits, lossless, colour):
+    stored = picture if bits == 8 else wide(picture) >> (16 - bits)
+    data = imagecodecs.jpeg8_encode(rgb(stored) if colour else stored, 100, lossless=lossless, bitspersample=bits)
+    exif = exif_for_a_quarter_turn()
+    data = data[:2] + b"\xff\xe1" + struct.pack(">H", len(exif) + 2) + exif + data[2:]
+    (tmp_path / "a.jpg").write_bytes(data)
+    check_image(tmp_path / "a.jpg")
+    expected = np.rot90(stored, -1) / (2**bits - 1)
+    np.testing.assert_allclose(read_image(tmp_path / "a.jpg"), expected, atol=1e-6 if lossless else 3 / 4095)
+    (tmp_path / "a.jpg").write_bytes(data[:-100])
+    with pytest.raises(UserError, match="cut short"):
+        load_pixels(tmp_path / "a.jpg")
 
 
 @pytest.mark.filterwarnings("error")
