@@ -1,30 +1,34 @@
 """How every op chooses between its plain torch version and a fused kernel."""
 
 import os
+import warnings
 from collections.abc import Callable
-from functools import wraps
+from functools import cache, wraps
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Any, TypeVar, cast
 
 import torch
 
 from ccm_gpu.errors import require, require_choice
+from ccm_gpu.ops.gpu_trials import torch_fault, triton_fault
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-HAS_TRITON = find_spec("triton") is not None
-
 
 def kernels_for(device: torch.device) -> str:
-    """Name the back end for a device. `CCM_GPU_KERNELS=torch` turns the fused kernels off."""
+    """Name the back end that runs on a device. `CCM_GPU_KERNELS=torch` turns the fused kernels off."""
     forced = os.environ.get("CCM_GPU_KERNELS")
     if forced:
         require_choice("CCM_GPU_KERNELS", forced, ("torch", "numba", "triton"))
         return forced
     if device.type == "cpu":
         return "numba"
-    return "triton" if device.type == "cuda" and HAS_TRITON else "torch"
+    if device.type != "cuda":
+        return "torch"
+    if fault := triton_fault(device):
+        _warn_once(f"The GPU runs plain torch, which is slower than the fused kernels, because {fault}.")
+        return "torch"
+    return "triton"
 
 
 def fused(*back_ends: str) -> Callable[[Function], Function]:
@@ -51,14 +55,26 @@ def fused(*back_ends: str) -> Callable[[Function], Function]:
 
 
 def resolve_device(name: str | torch.device) -> torch.device:
-    """Turn `auto`, `cpu`, `cuda` or `cuda:N` into a device that exists."""
+    """Turn `auto`, `cpu`, `cuda` or `cuda:N` into a device that exists and that torch can run on."""
     name = str(name)
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
+        if name == "cuda" and (fault := torch_fault(torch.device("cuda"))):
+            _warn_once(f"The work runs on the CPU, because this build of torch cannot run on the GPU ({fault}).")
+            name = "cpu"
     if name == "cpu":
         return torch.device("cpu")
     kind, _, index = name.partition(":")
     require(kind == "cuda" and (index or "0").isdecimal(), f"device={name} is not known: use auto, cpu, cuda or cuda:N")
     n_gpus = torch.cuda.device_count()
     require(int(index or 0) < n_gpus, f"device={name}: torch sees {n_gpus} CUDA GPUs here; use device=cpu or auto")
+    fault = torch_fault(torch.device("cuda", int(index)) if index else torch.device("cuda"))
+    require(
+        not fault, f"device={name}: torch cannot run on this GPU ({fault}); install a build for it, or use device=cpu"
+    )
     return torch.device("cuda", int(index) if index else torch.cuda.current_device())
+
+
+@cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, stacklevel=1)

@@ -2,15 +2,17 @@
 
 import numpy as np
 import torch
-from numba import float32, njit
+from numba import float32
 from torch import Tensor
+
+from ccm_gpu.ops.compilation import compiled
 
 
 def stretch_bytes(images: Tensor) -> Tensor:
     return torch.from_numpy(_stretch(images.numpy().reshape(len(images), -1))).view(images.shape)
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _stretch(images: np.ndarray) -> np.ndarray:
     out, white = np.empty(images.shape, np.float32), float32(255)
     for row in range(len(images)):

@@ -1,9 +1,10 @@
 """Object counting for the CPU: one flood fill serves all the grey classes."""
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
+
+from ccm_gpu.ops.compilation import compiled
 
 DONE = -1
 
@@ -14,7 +15,7 @@ def count_objects(classes: Tensor, n_classes: int, largest_small: int) -> Tensor
     return torch.from_numpy(_flood_fill(framed.flatten(1).numpy(), framed.shape[-1], n_classes, largest_small))
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def _flood_fill(images: np.ndarray, width: int, n_classes: int, largest_small: int) -> np.ndarray:
     counts = np.zeros((len(images), n_classes, 2), np.int64)
     members = np.empty(images.shape[1], np.int64)

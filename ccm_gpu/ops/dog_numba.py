@@ -1,16 +1,17 @@
 """The separable blur of the scale space for the CPU, a row at a time so that it stays in the cache."""
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
+
+from ccm_gpu.ops.compilation import compiled
 
 
 def separable_blur(images: Tensor, weights: list[float]) -> Tensor:
     return torch.from_numpy(_blur(images.contiguous().numpy(), np.array(weights, np.float32)))
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def _blur(images: np.ndarray, weights: np.ndarray) -> np.ndarray:
     n_images, height, width = images.shape
     radius = len(weights) // 2
@@ -27,7 +28,7 @@ def _blur(images: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return blurred
 
 
-@numba.njit(nogil=True, cache=True)
+@compiled()
 def _add_scaled(total: np.ndarray, values: np.ndarray, weight: float) -> None:
     for x in range(len(total)):
         total[x] += weight * values[x]

@@ -7,6 +7,7 @@ import torch
 from numba import float32, njit, uint64
 from torch import Tensor
 
+from ccm_gpu.ops.compilation import compiled
 from ccm_gpu.ops.gradients import FLATNESS, N_DIRECTIONS, SPACING
 from ccm_gpu.parallel import parallel_for
 
@@ -28,7 +29,7 @@ def _lower_cell(pixel: int, cell: int) -> tuple[int, float]:
     return lower, float32(1 - (place - lower))
 
 
-@njit(nogil=True, cache=True, fastmath=FAST, error_model="numpy")
+@compiled(fastmath=FAST, error_model="numpy")
 def _direction_cells(image: np.ndarray, cell: int, cells: np.ndarray) -> None:
     size, side = len(image), len(cells)
     pooled = np.zeros((side + 2, N_DIRECTIONS, size), np.float32)  # down the columns; a spare row at each end
@@ -69,7 +70,7 @@ def turned_patches(cells: Tensor, turns: Tensor) -> Tensor:
     return torch.from_numpy(patches)
 
 
-@njit(nogil=True, cache=True, fastmath=FAST, error_model="numpy")
+@compiled(fastmath=FAST, error_model="numpy")
 def _turned_patches(cells: np.ndarray, turns: np.ndarray, cos: np.ndarray, sin: np.ndarray, out: np.ndarray) -> None:
     side, flat = len(cells), cells.reshape(-1)
     right, below = uint64(cells.shape[2]), uint64(side * cells.shape[2])

@@ -1,16 +1,17 @@
 """The grey-level k-means for the CPU, one histogram at a time so that its table stays in the cache."""
 
-import numba
 import numpy as np
 import torch
 from torch import Tensor
+
+from ccm_gpu.ops.compilation import compiled
 
 
 def class_starts(pixels_below: Tensor, grey_below: Tensor, n_classes: int) -> Tensor:
     return torch.from_numpy(_class_starts(pixels_below.numpy(), grey_below.numpy(), n_classes))
 
 
-@numba.njit(nogil=True, cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _class_starts(pixels_below: np.ndarray, grey_below: np.ndarray, n_classes: int) -> np.ndarray:
     n_images, n_cuts = pixels_below.shape
     starts = np.zeros((n_images, n_classes), np.int64)

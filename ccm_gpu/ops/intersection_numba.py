@@ -2,9 +2,9 @@
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
+from ccm_gpu.ops.compilation import compiled
 from ccm_gpu.ops.simd import TILE_COLUMNS, TILE_ROWS, tile_sums
 from ccm_gpu.parallel import parallel_for, spans
 
@@ -42,7 +42,7 @@ def _pairwise(a: Tensor, b: Tensor, dtype: type) -> Tensor:
     return torch.from_numpy(out)
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def _block(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
     chunk = CHUNK_BYTES // a.itemsize
     for j in range(0, len(b), TILE_COLUMNS):
@@ -58,7 +58,7 @@ def split_counts(counts: Tensor, low: Tensor) -> tuple[Tensor, ...]:
     return tuple(map(torch.from_numpy, _split_counts(counts.numpy(), low.numpy())))
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def _split_counts(counts: np.ndarray, low: np.ndarray) -> tuple[np.ndarray, ...]:
     low_sums, n_large = np.empty(len(counts), np.int32), 0
     for i in range(len(counts)):
@@ -89,7 +89,7 @@ def add_excess(
     parallel_for(add, spans(len(gram), 256))
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def _add_excess(
     gram: np.ndarray,
     rows: np.ndarray,

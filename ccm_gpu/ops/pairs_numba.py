@@ -2,9 +2,10 @@
 
 import numpy as np
 import torch
-from numba import njit, uint32
+from numba import uint32
 from torch import Tensor
 
+from ccm_gpu.ops.compilation import compiled
 from ccm_gpu.parallel import parallel_for
 
 STRIPS_IN_REACH = 2
@@ -22,7 +23,7 @@ def count_pairs(x: Tensor, y: Tensor, words: Tensor, table: Tensor, n_clusters: 
     return torch.from_numpy(counts[..., 1:].reshape(len(x), -1).copy())
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def _count(x: np.ndarray, y: np.ndarray, words: np.ndarray, slots: np.ndarray, width: int, counts: np.ndarray) -> None:
     present = words >= 0
     strip_of, y, words = x[present] // width, y[present], words[present]

@@ -2,9 +2,9 @@
 
 import numpy as np
 import torch
-from numba import njit
 from torch import Tensor
 
+from ccm_gpu.ops.compilation import compiled
 from ccm_gpu.parallel import parallel_for
 
 
@@ -19,7 +19,7 @@ def sample_around(images: Tensor, sizes: Tensor, points: Tensor, offsets: Tensor
     return torch.from_numpy(samples)
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def _sample(
     image: np.ndarray, size: np.ndarray, points: np.ndarray, steps: np.ndarray, fractions: np.ndarray, out: np.ndarray
 ) -> None:

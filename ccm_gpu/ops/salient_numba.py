@@ -5,6 +5,7 @@ import torch
 from numba import njit
 from torch import Tensor
 
+from ccm_gpu.ops.compilation import compiled
 from ccm_gpu.ops.salient import BORDER, LAST
 from ccm_gpu.parallel import parallel_for
 
@@ -38,7 +39,7 @@ def _haar(a: np.float32, b: np.float32, c: np.float32, d: np.float32) -> tuple[n
     )
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def _haar_level(image: np.ndarray, height: int, width: int) -> np.ndarray:
     """The planes (smooth, horizontal, vertical, diagonal). Each has a spare row and column, of -1 for the details."""
     rows, columns = (height + 1) // 2, (width + 1) // 2
@@ -58,7 +59,7 @@ def _haar_level(image: np.ndarray, height: int, width: int) -> np.ndarray:
     return planes
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def _cell_saliency(image: np.ndarray, height: int, width: int, levels: int, threshold: np.float32) -> np.ndarray:
     """The best track that ends in each cell."""
     finer = _haar_level(image, height, width)
@@ -97,7 +98,7 @@ def _largest_children(top: np.ndarray, bottom: np.ndarray, start: int, children:
         children[x] = start + 2 * x + (len(top) + (d > c) if max(c, d) > max(a, b) else np.int64(b > a))
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def _leading_keys(image: np.ndarray, height: int, width: int, saliency: np.ndarray, n_points: int) -> np.ndarray:
     """The keys of the strongest cells, in no order: at least `n_points` where there are so many, and few more."""
     bits = saliency.view(np.uint32)  # positive floats sort as their bits do

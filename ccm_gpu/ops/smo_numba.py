@@ -5,6 +5,7 @@ import torch
 from numba import njit
 from torch import Tensor
 
+from ccm_gpu.ops.compilation import compiled
 from ccm_gpu.ops.smo import MIN_CURVATURE
 from ccm_gpu.parallel import parallel_map, spans
 
@@ -24,7 +25,7 @@ def smo(
     return torch.from_numpy(np.concatenate(list(parallel_map(solve, spans(len(beta), 8192 // len(gram))))))
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def _solve_each(
     gram: np.ndarray,
     diagonal: np.ndarray,
@@ -58,7 +59,7 @@ def _solve_each(
     return converged
 
 
-@njit(nogil=True, cache=True)
+@compiled()
 def _update_and_choose_first(
     gradient: np.ndarray,
     step: float,
@@ -80,7 +81,7 @@ def _update_and_choose_first(
     return _find(keys, best)
 
 
-@njit(nogil=True, cache=True, error_model="numpy")
+@compiled(error_model="numpy")
 def _choose_second(
     i: int, gradient: np.ndarray, row_i: np.ndarray, diagonal: np.ndarray, can_fall: np.ndarray, keys: np.ndarray
 ) -> tuple[int, np.float32]:

@@ -29,7 +29,7 @@ def kmeans(samples: Tensor, n_clusters: int, seed: int, n_iterations: int = 25) 
         seed=seed % 2**31,
         min_points_per_centroid=1,
         max_points_per_centroid=len(samples),  # by default faiss would drop all but 256 samples a centre
-        gpu=int(samples.is_cuda and faiss.get_num_gpus() > 0),
+        gpu=False,  # faiss cannot be told which GPU to use, and would take memory on all of them
     )
     n_threads = faiss.omp_get_max_threads()
     faiss.omp_set_num_threads(1)  # so that the centres don't depend on the thread count

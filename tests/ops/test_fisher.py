@@ -11,7 +11,7 @@ from scipy.stats import norm
 from ccm_gpu.features.fisher import GradientFisher, RelationalFisher
 from ccm_gpu.ops.canvas import pack
 from ccm_gpu.ops.field import field_boxes
-from ccm_gpu.ops.fisher import Mixture, _normalised, fisher_vectors, fit_mixture, mirror_pca
+from ccm_gpu.ops.fisher import Mixture, fisher_vectors, fit_mixture, mirror_pca, residual_vectors
 from ccm_gpu.ops.gradients import direction_cells, gradient_descriptors, turned_patches
 
 
@@ -93,12 +93,25 @@ def test_the_parts_are_the_sum_and_difference_with_the_mirror_images_plain_fishe
             for k in range(2):
                 z = (x - means[k]) / spreads[k]
                 vector[k] += weight * shares[k] * np.r_[z, (z * z - 1) / 2**0.5] / math.sqrt(mixture.priors[k])
-        return torch.tensor(vector).float()[None]
+        return vector
+
+    def normalised(vector):
+        words = [np.array([x / math.sqrt(abs(x) + 0.01) for x in word]) for word in vector]
+        joined = np.concatenate([word / math.sqrt(math.hypot(*word) + 0.01) for word in words])
+        return joined / (math.hypot(*joined) + 0.01)
 
     on_device = Mixture(*(values.to(device) for values in mixture))
     even, odd = fisher_vectors(points[None].to(device), weights[None].to(device), on_device)
-    torch.testing.assert_close(even.cpu(), _normalised(plain(points) + plain(points * signs)), atol=1e-4, rtol=0)
-    torch.testing.assert_close(odd.cpu(), _normalised(plain(points) - plain(points * signs)), atol=1e-4, rtol=0)
+    np.testing.assert_allclose(even[0].cpu(), normalised(plain(points) + plain(points * signs)), atol=1e-4, rtol=0)
+    np.testing.assert_allclose(odd[0].cpu(), normalised(plain(points) - plain(points * signs)), atol=1e-4, rtol=0)
+
+
+def test_residuals_worked_by_hand():
+    points, words = torch.tensor([[[1.0, 0], [0, 3], [9, 8]]]), torch.tensor([[0.0, 0], [10, 10]])
+    # The offsets sum to (1, 3) and (-1, -2), whose softened roots are (0.9950, 1.7292) and (-0.9950, -1.4107).
+    # Each word is divided by the root of its length plus 0.01, 1.4160 and 1.3177, and then all by 1.9239 + 0.01.
+    expected = [[0.3634, 0.6315, -0.3905, -0.5536]]
+    np.testing.assert_allclose(residual_vectors(points, words, torch.ones(1)), expected, atol=2e-4)
 
 
 def test_the_field_leaves_out_margins_and_markers_whatever_the_canvas(device):

@@ -22,3 +22,11 @@ def test_kmeans_uses_every_sample(device):
 def test_kmeans_copes_with_fewer_samples_than_clusters():
     assert kmeans(torch.ones(2, 3), 5, seed=0).tolist() == [[1, 1, 1]] * 5
     assert kmeans(torch.ones(0, 3), 5, seed=0).shape == (5, 3)
+
+
+def test_kmeans_takes_no_gpu_where_faiss_sees_several(monkeypatch):
+    monkeypatch.setattr("torch.Tensor.is_cuda", True)
+    for module in ("faiss", "faiss.extra_wrappers"):
+        monkeypatch.setattr(f"{module}.get_num_gpus", lambda: 4)
+    monkeypatch.setattr("faiss.index_cpu_to_all_gpus", None)
+    assert kmeans(torch.tensor([[0.0], [1], [5]]), 1, seed=0).tolist() == [[2]]
