@@ -81,17 +81,36 @@ def test_cuml_goes_through_the_adapter_or_is_named_as_missing(monkeypatch):
         solve(rbf_kernel(x), labels, np.ones((1, 30)), [2], solver="cuml")
 
 
-def test_the_linear_solver_nears_liblinears_objective_and_ignores_held_out_rows(device):
-    x, labels = blobs(1500, length=40)
-    x = (x - x.mean(0)) / 9
-    used = np.arange(1500) < 1200
+@pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(("cost", "n_wrong", "length"), [(1, 0, 40), (10, 100, 40), (30, 100, 300), (1e4, 100, 1500)])
+def test_the_linear_solver_nears_liblinears_objective_and_ignores_held_out_rows(cost, n_wrong, length, device):
+    x, labels = blobs(900, length=length)
+    x = ((x - x.mean(0)) / (2 * length) ** 0.5).astype(np.float16).astype(float)
+    labels[:n_wrong] = np.random.default_rng(1).integers(3, size=n_wrong)
+    used = np.arange(900) < 800
     signs = class_signs(torch.tensor(np.where(used, labels, 0), device=device), 3)
-    weights, bias = solve_linear(torch.tensor(x).half(), signs, torch.tensor(used * 1.0, device=device), seed=0)
-    peer = LinearSVC(loss="hinge", C=1, tol=1e-6, max_iter=100_000).fit(x[used], labels[used])
+    costs = torch.tensor(used * float(cost), device=device)
+    weights, bias = solve_linear(torch.tensor(x).half(), signs, costs, seed=0)
+    peer = LinearSVC(loss="hinge", C=cost, tol=1e-4, max_iter=1_000_000, random_state=0).fit(x[used], labels[used])
 
     def objective(w, b):
         margins = signs.cpu().numpy()[:, used] * (w @ x[used].T + b[:, None])
-        return ((w**2).sum(1) + b**2) / 2 + np.maximum(1 - margins, 0).sum(1)
+        return ((w**2).sum(1) + b**2) / 2 + cost * np.maximum(1 - margins, 0).sum(1)
 
     ours, best = objective(weights.cpu().numpy(), bias.cpu().numpy()), objective(peer.coef_, peer.intercept_)
-    np.testing.assert_allclose(ours, best, rtol=0.05)
+    assert (best / ours > 0.97).all()
+
+
+@pytest.mark.filterwarnings("error")
+def test_the_linear_solver_scores_a_class_without_images_minus_one():
+    x, labels = blobs(600)
+    features, signs = torch.tensor(x - x.mean(0)) / 3, class_signs(torch.tensor(labels), 4)
+    weights, bias = solve_linear(features, signs, torch.full((600,), 10.0).double(), seed=0)
+    np.testing.assert_allclose(features.float() @ weights[3] + bias[3], -1, atol=0.1)
+
+
+def test_the_linear_solver_warns_when_it_runs_out_of_passes(monkeypatch):
+    monkeypatch.setattr("ccm_gpu.svm.linear.MAX_PASSES", 3)
+    x, labels = blobs(600)
+    with pytest.warns(ConvergenceWarning, match="3 linear SVMs with C=1000 did not converge in 3 passes"):
+        solve_linear(torch.tensor(x), class_signs(torch.tensor(labels), 3), torch.full((600,), 1e3).double(), seed=0)
