@@ -8,22 +8,22 @@ from typing import Any
 import safetensors.torch
 import torch
 import xxhash
-from safetensors import safe_open
 
 from ccm_gpu.data.atomic import replacing
-from ccm_gpu.data.faults import reading
+from ccm_gpu.data.faults import parsing, reading
 from ccm_gpu.errors import require
+from ccm_gpu.features.pretrained import PretrainedCue
 from ccm_gpu.features.rows import Arrays
 from ccm_gpu.model.calibration import Calibration
 from ccm_gpu.model.decision import Decision, Head, Term
 from ccm_gpu.model.method import Method
+from ccm_gpu.model.migration import FORMAT_VERSION, migrated
 from ccm_gpu.model.predictor import Model
+from ccm_gpu.model.tensor_file import read_header, read_tensors
 from ccm_gpu.ops.intersection import PackedCounts
 from ccm_gpu.svm.kernels import Kernel
 
-FORMAT_VERSION = 1
 MODEL_FILE = "model.safetensors"
-LARGEST_HEADER = 10_000_000  # bytes
 
 
 def model_file(path: Path) -> Path:
@@ -41,20 +41,32 @@ def save_model(model: Model, path: Path) -> None:
 def load_model(path: Path, device: torch.device, backbone: str | None = None) -> Model:
     """`backbone` says where the pretrained weights are, if no longer where they were in training."""
     path = model_file(path)
-    with reading(path, "is damaged or cut short, or is no ccm-gpu model; copy it again, or train anew"):
+    with reading(path, "is damaged or cut short, or is no ccm-gpu model; copy it again, or train anew"), parsing():
         with path.open("rb") as file:
-            header_size = int.from_bytes(file.read(8), "little")
-        if header_size > LARGEST_HEADER:
-            raise ValueError(header_size)
-        with safe_open(path, "pt") as stored:
-            metadata = stored.metadata()
+            metadata, entries = read_header(file)
             version = int(metadata["format_version"])
             require(version <= FORMAT_VERSION, f"has format {version}, from a newer ccm-gpu; upgrade to open it")
-            tensors = {name: stored.get_tensor(name) for name in stored.keys()}  # noqa: SIM118
+            tensors = read_tensors(file, entries)
         if _checksum(metadata["model"], tensors) != metadata["checksum"]:
             raise ValueError("checksum")
-        model = restore(metadata["model"], tensors, device)
-        return replace(model, method=model.method.with_backbone(backbone))
+        header = migrated(metadata["model"], version)
+        model = restore(header, tensors, torch.device("cpu"))
+    # The file is sound, so what fails from here on keeps its own cause.
+    if device != model.device:
+        model = restore(header, tensors, device)
+    return _with_network(model, backbone)
+
+
+def _with_network(model: Model, backbone: str | None) -> Model:
+    method = model.method.with_backbone(backbone)
+    cue = method.cues.get("pretrained")
+    if not isinstance(cue, PretrainedCue):
+        return model
+    if cue != model.method.cues["pretrained"]:  # a copy elsewhere has its own commits; the checksum still guards it
+        cue = replace(cue, revision="")
+    if cue.backbone and "pretrained" in model.states:
+        cue.load()
+    return replace(model, method=replace(method, cues=method.cues | {"pretrained": cue}))
 
 
 def _checksum(header: str, tensors: Arrays) -> str:
