@@ -9,14 +9,11 @@ RUN apt-get update \
 
 WORKDIR /opt/ccm_gpu
 COPY . .
-# PyPI's torch is built for CUDA 13, so cuML must be too. faiss-gpu brings its own CUDA 12 libraries,
-# and goes in last because it owns the same files as faiss-cpu. The other versions are pyproject.toml's.
+# PyPI's torch is built for CUDA 13, so cuML must be too. The other versions are pyproject.toml's.
 # hadolint ignore=DL3013
-RUN pip install --no-cache-dir ".[pretrained,ray]" torch==2.14.1 cuml-cu13==26.10.0 \
-    && pip uninstall --yes faiss-cpu \
-    && pip install --no-cache-dir faiss-gpu==1.15.1
+RUN pip install --no-cache-dir ".[pretrained,ray]" torch==2.14.1 cuml-cu13==26.10.0
 
-# Any user given to `docker run --user` can write to the home, where Numba, Triton and the cache keep their files.
+# Any user given to `docker run --user` can write to the home, where downloads and compiled kernels are kept.
 RUN useradd --create-home --uid 1000 ccm && chmod 1777 /home/ccm && install --directory --owner ccm /data
 ENV HOME=/home/ccm USER=ccm
 USER 1000

@@ -21,7 +21,20 @@ EPILOG = (
 )
 
 
+class _Once(argparse.Action):
+    """Stores a value. Argparse's own action would let a second one silently replace the first."""
+
+    def __call__(self, parser: argparse.ArgumentParser, namespace: Any, value: Any, flag: str | None = None) -> None:
+        if flag and getattr(namespace, self.dest) is not self.default:
+            parser.error(f"{flag} is given twice")
+        setattr(namespace, self.dest, value)
+
+
 class _Parser(argparse.ArgumentParser):
+    def __init__(self, **details: Any) -> None:
+        super().__init__(**details)
+        self.register("action", None, _Once)
+
     def error(self, message: str) -> NoReturn:
         self.exit(2, f"{self.prog}: {message}; see {self.prog} --help\n")
 
@@ -33,8 +46,8 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
     options: dict[str, tuple[list[str], dict[str, Any]]] = {
         "MODEL": (["model"], {"metavar": "MODEL", "help": "a RUN folder, or its model.safetensors"}),
         "DATA": (["data"], {"metavar": "DATA", "help": data_help}),
-        "IMAGE": (["images"], {"metavar": "IMAGE", "nargs": 1}),
-        "IMAGES": (["images"], {"metavar": "IMAGE_OR_FOLDER", "nargs": "+"}),
+        "IMAGE": (["inputs"], {"metavar": "IMAGE", "nargs": 1}),
+        "IMAGES": (["inputs"], {"metavar": "IMAGE_OR_FOLDER", "nargs": "+"}),
         "test": (["--test"], {"metavar": "DATA", "help": "images to score the model on"}),
         "in": (["--in"], {"dest": "data", "metavar": "DATA", "required": True, "help": data_help}),
         "RUN": (["--out"], {"metavar": "RUN", "required": True, "help": "the folder for the results"}),
@@ -57,7 +70,7 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
         ("audit", "DATA RUN", "rank images by how likely their label is wrong"),
         ("explain", "MODEL IMAGE PNG", "draw what a prediction rests on"),
         ("similar", "MODEL IMAGE in PNG?", "list the labelled images most like one image"),
-        ("clear-cache", "", "empty the cache that sweeps share"),
+        ("clear-cache", "", "delete what cache.enabled=true has kept"),
     ):
         command = commands[name] = subparsers.add_parser(name, help=purpose, description=purpose, epilog=EPILOG)
         for flags, details in map(options.__getitem__, signature.split()):
@@ -66,6 +79,8 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
             command.add_argument("--label", metavar="NAME", help="the label column, or DICOM tags joined by +")
             command.add_argument("--path-column", metavar="NAME", help="the column of file paths")
             command.add_argument("--patient", metavar="NAME", help="the column, or DICOM tag, of patient ids")
+            command.add_argument("--patient-pattern", metavar="REGEX", help="its first group in a path is the patient")
+            command.add_argument("--images", metavar="FOLDER", type=Path, help="where a table's files lie")
         if signature and name != "demo":
             command.add_argument("--backbone", metavar="ID_OR_FOLDER", help="the network of a pretrained method")
         if signature:
@@ -78,11 +93,11 @@ def _parsers() -> tuple[_Parser, dict[str, _Parser]]:
 
 def parse(words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
     """Split a command line into ordinary arguments and Hydra overrides."""
-    takes_value = {"--out", "--test", "--in", "--label", "--path-column", "--patient", "--irma-table", "--backbone"}
     ordinary: list[str] = []
     overrides: list[str] = []
     for before, word in zip(["", *words], words, strict=False):
-        is_override = OVERRIDE.match(word) and before not in takes_value and not _is_input_path(word)
+        takes_value = before.startswith("--") and "=" not in before and before not in ("--overwrite", "--multirun")
+        is_override = OVERRIDE.match(word) and not takes_value and not _is_input_path(word)
         (overrides if is_override else ordinary).append(word)
     parser, commands = _parsers()
     if not ordinary or ordinary[0] not in commands:
@@ -114,6 +129,9 @@ def console() -> int:
 def main(words: Sequence[str]) -> int:
     arguments, overrides = parse(words)
     try:
+        import torch
+
+        from ccm_gpu.data.faults import is_lack_of_host_memory
         from ccm_gpu.launch import launch
 
         launch(arguments, overrides)
@@ -127,6 +145,14 @@ def main(words: Sequence[str]) -> int:
     except OSError as error:
         where = error.filename or arguments.get("out") or "output"
         print(f"ccm-gpu: {where}: {error.strerror or error}; check the free space and permissions", file=sys.stderr)
+        return 1
+    except (MemoryError, RuntimeError) as error:
+        if isinstance(error, torch.OutOfMemoryError):
+            print("ccm-gpu: the GPU is out of memory; stop other jobs on it, or use device=cpu", file=sys.stderr)
+        elif is_lack_of_host_memory(error):
+            print("ccm-gpu: out of memory; stop other jobs, or use fewer threads (OMP_NUM_THREADS)", file=sys.stderr)
+        else:
+            raise
         return 1
     except KeyboardInterrupt:
         print("ccm-gpu: interrupted", file=sys.stderr)

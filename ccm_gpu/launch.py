@@ -12,7 +12,6 @@ from pathlib import Path
 from typing import Any
 
 import hydra
-import torch
 from hydra.core.hydra_config import HydraConfig
 from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig
@@ -21,7 +20,7 @@ from omegaconf.errors import OmegaConfBaseException
 from ccm_gpu.errors import UserError, require
 from ccm_gpu.features import CUES
 from ccm_gpu.methods import CONFIGS, METHOD_KEYS, RUN_KEYS, compose, first_of_sweep, plain_config, root_key
-from ccm_gpu.model.cache import CacheSettings, DiskCache, cache_folder
+from ccm_gpu.model.cache import cache_folder, clear_cache, passing_store
 from ccm_gpu.progress import monitored
 from ccm_gpu.workflows import cluster, crossval, demo, inspection, predict, results, sweep, train
 from ccm_gpu.workflows.job import Arguments, Job
@@ -34,7 +33,9 @@ MODEL_KEYS = {"method", "experiment", *METHOD_KEYS, *CUES} - {"seed"}
 def launch(parsed: dict[str, Any], overrides: list[str]) -> None:
     arguments = Arguments(**parsed)
     if arguments.command == "clear-cache":
-        print(f"{cache_folder()}: removed {DiskCache(CacheSettings(), torch.device('cpu')).clear()} entries")
+        require(not overrides, f"{' '.join(overrides)} makes no sense with clear-cache: drop it")
+        clear_cache()
+        print(f"{cache_folder()}: removed")
         return
     for override in overrides if arguments.model else ():
         require(
@@ -42,6 +43,15 @@ def launch(parsed: dict[str, Any], overrides: list[str]) -> None:
             f"{override}: a trained model's settings are fixed; drop it, or train anew",
         )
     require("method=null" not in overrides, "method=null is not known: name a method, or leave the key out")
+    given = _given(overrides)
+    require(
+        "name" not in given, f"name={given.get('name')} would only rename the method: use method={given.get('name')}"
+    )
+    require(
+        given.get("experiment", "null") == "null" or given.get("method", "ccm") == "ccm",
+        f"experiment={given.get('experiment')} is a variant of ccm, and not of method={given.get('method')}: drop one",
+    )
+    require(arguments.out or not arguments.overwrite or arguments.command == "demo", "--overwrite needs --out: drop it")
     if arguments.multirun:
         _run_sweep(arguments, overrides)
         return
@@ -53,12 +63,16 @@ def launch(parsed: dict[str, Any], overrides: list[str]) -> None:
         _run_hydra(configs.append, "apply" if arguments.model else "train", overrides)
         require(len(configs) == 1, "these settings describe a sweep: add -m")
         config = plain_config(configs[0])
-    _run(Job(arguments, config), overrides)
+    _run(Job(arguments, config, given), overrides)
+
+
+def _given(overrides: list[str]) -> dict[str, str]:
+    return {key.lstrip("+"): value for key, _, value in (override.partition("=") for override in overrides)}
 
 
 def _run_sweep(arguments: Arguments, overrides: list[str]) -> None:
     # Jobs may run in another folder, or on another machine that mounts the same files.
-    paths = {name: getattr(arguments, name) for name in ("data", "test", "out", "irma_table")}
+    paths = {name: getattr(arguments, name) for name in ("data", "test", "out", "irma_table", "images")}
     arguments = replace(arguments, **{name: path.absolute() for name, path in paths.items() if path})
     assert arguments.out is not None
     # The plugin owns the name `ray`, and Hydra warns of a second config with that name.
@@ -80,12 +94,14 @@ def _run_sweep(arguments: Arguments, overrides: list[str]) -> None:
         raise
     except Exception as error:  # a launcher gave up, perhaps on a lost worker; the finished jobs still count
         sweep.finish_sweep(arguments.out, stopped_by=str(error).strip().partition("\n")[0] or repr(error))
+    finally:
+        passing_store.cache_clear()
     sweep.finish_sweep(arguments.out)
 
 
 def _prepare_launcher(run: Path, overrides: list[str]) -> list[str]:
     """Get the chosen launcher ready, and return the settings of it that depend on the machines and the device."""
-    chosen = {key.lstrip("+"): value for key, _, value in (override.partition("=") for override in overrides)}
+    chosen = _given(overrides)
     launcher, device = chosen.get("hydra/launcher"), chosen.get("device", RUN_KEYS["device"])
     if launcher == "ray_workers":
         cluster.require_extra("ray", "hydra_plugins.hydra_ray_launcher", "hydra/launcher=ray")

@@ -83,7 +83,7 @@ def ablation(arguments: Any, words: list[str]) -> None:
 def curve(arguments: Any, words: list[str]) -> None:
     """For each fold, train on whole patients drawn from the other folds."""
     data = load_dataset(arguments.data)
-    folds, patients = np.array(data.folds), np.unique(data.patients, return_inverse=True)[1]
+    folds, patients = np.array(data.folds), np.unique(data.patients.ids, return_inverse=True)[1]
     order = np.random.default_rng(0).permutation(patients.max() + 1)[patients].argsort(kind="stable")
 
     def error(name: str, size: int) -> str:

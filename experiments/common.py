@@ -16,8 +16,8 @@ import psutil
 
 from ccm_gpu import cli
 from ccm_gpu.data.dataset import Dataset
+from ccm_gpu.data.output import write_csv
 from ccm_gpu.model.metrics import wilson_interval
-from ccm_gpu.workflows.run_folder import write_table
 
 CCM_GPU = (sys.executable, "-m", "ccm_gpu")
 
@@ -38,7 +38,8 @@ def run(*words: object, tables: Sequence[str] = ()) -> dict[str, Any]:
         if cli.main([*map(str, words), "--out", folder]):
             sys.exit(1)
         rows = {
-            name: list(csv.DictReader(Path(folder, f"{name}.csv").read_text("utf-8").splitlines())) for name in tables
+            name: list(csv.DictReader(Path(folder, f"{name}.csv").read_text("utf-8-sig").splitlines()))
+            for name in tables
         }
         return json.loads(Path(folder, "metrics.json").read_text()) | rows
 
@@ -81,9 +82,9 @@ def best_seconds(function: Callable[[], object], repeats: int = 3) -> float:
 
 
 def write_data(data: Dataset, path: Path) -> Path:
-    columns = {"path": data.images, "label": data.labels, "patient": data.patients, "fold": data.folds}
-    present = {name: values for name, values in columns.items() if values}
-    write_table(path, list(present), zip(*present.values(), strict=True))
+    columns = {"path": data.images, "label": data.labels, "patient": data.patients.ids, "fold": data.folds}
+    present = {name: values for name, values in columns.items() if values and any(values)}
+    write_csv(path, list(present), zip(*present.values(), strict=True))
     return path
 
 
@@ -93,7 +94,8 @@ def error_text(n_errors: int, n_images: int) -> str:
 
 
 def error_of(metrics: dict[str, Any]) -> str:
-    return error_text(round(metrics["error_rate"] * metrics["n_images"]), metrics["n_images"])
+    low, high = metrics["error_interval"]
+    return f"{metrics['error_rate']:.1%} ({100 * low:.1f} to {100 * high:.1f})"
 
 
 def duration(seconds: float) -> str:

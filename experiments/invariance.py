@@ -46,7 +46,7 @@ def main() -> None:
         errors = np.zeros(len(TRANSFORMS))
         for fold in np.unique(folds):
             training, test = data.subset(np.flatnonzero(folds != fold)), np.flatnonzero(folds == fold)
-            model = ccm_gpu.make_classifier(method).fit(training.images, training.labels, training.patients)
+            model = ccm_gpu.make_classifier(method).fit(training.images, training.labels, training.patients.ids)
             for number, transform in enumerate(TRANSFORMS.values()):
                 changed = map(np.array, parallel_map(transform, [images[row] for row in test]))
                 errors[number] += (model.predict(changed) != labels[test]).sum()

@@ -7,6 +7,7 @@ import shlex
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pydicom
 import pytest
 import yaml
@@ -51,11 +52,10 @@ def test_the_walk_from_a_dicom_folder_to_a_model(run_cli, textures, tmp_path, mo
         ("IM3", "STRIPES"),
         ("IM4", "CHECKS"),
     ]
-    for row in rows[0], rows[-1]:
-        row["label"] = row["predicted"]
-    Path("corrected.csv").write_text(
-        "\n".join(";".join(row) for row in [rows[0], *map(dict.values, rows)]), "utf-8-sig"
-    )
+    workbook = openpyxl.load_workbook("runs/audit/suspects.xlsx")
+    for row in 2, 1 + len(rows):
+        workbook.active[f"B{row}"] = workbook.active[f"C{row}"].value
+    workbook.save("corrected.xlsx")
     for words in later:
         assert run_cli(*words)[0] == 0, words
     assert json.loads(Path("runs/check/metrics.json").read_text())["error_rate"] == 0

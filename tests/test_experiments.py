@@ -18,10 +18,10 @@ def run_script(name, *words):
 def test_setias_table_runs_on_any_data(table):
     lines = run_script("papers.py", "setia", table, "--test", table, "image_size=96").strip().splitlines()
     assert len(lines) == 6 and "published, on IRMA 2005" in lines[0]
-    assert f"0.0% (0.0 to {100 * wilson_interval(0, 36)[1]:.1f})" in lines[2] and lines[2].endswith("8.1% |")
+    assert f"0.0% (0.0 to {100 * wilson_interval(0, 12)[1]:.1f})" in lines[2] and lines[2].endswith("8.1% |")
 
 
-@pytest.mark.parametrize("name", ["accuracy.py", "archive.py", "invariance.py", "speed.py"])
+@pytest.mark.parametrize("name", ["accuracy.py", "archive.py", "invariance.py", "safeguards.py", "speed.py"])
 def test_the_other_scripts_start(name):
     assert "DATA" in run_script(name, "--help")
 

@@ -15,6 +15,15 @@ def scratch_folder(parent: Path) -> Iterator[Path]:
         yield Path(folder)
 
 
+def version_of(path: Path) -> tuple[int, ...] | None:
+    """What changes whenever the file does; None if there is none."""
+    try:
+        status = path.stat()
+    except (OSError, ValueError):
+        return None
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def flush_to_disk(path: Path) -> None:
     with path.open("rb+") as file:
         os.fsync(file.fileno())

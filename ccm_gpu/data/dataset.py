@@ -6,15 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from ccm_gpu.data.discovery import walk_files
 from ccm_gpu.data.faults import reading
-from ccm_gpu.data.folders import list_folder
+from ccm_gpu.data.folders import list_folder, refuse_patient_folders
 from ccm_gpu.data.label_table import list_table
-from ccm_gpu.data.labels import merge_spellings
-from ccm_gpu.data.listing import Listing
+from ccm_gpu.data.labels import merge_spellings, name_codes, tidy
+from ccm_gpu.data.listing import Listing, Selection
 from ccm_gpu.data.medmnist import list_medmnist, unpack_listed
-from ccm_gpu.data.output import printable
-from ccm_gpu.errors import require
+from ccm_gpu.data.patients import Patients, find_patients
+from ccm_gpu.errors import UserError, require
 
 
 @dataclass(frozen=True)
@@ -22,10 +21,12 @@ class Dataset:
     images: list[Path | np.ndarray]  # Absolute paths, or MedMNIST's arrays.
     names: list[str]  # What outputs show as the path: as written in the table, or relative to the folder.
     labels: list[str | None]  # None: not known. Such an image stays out of training and gets a suggestion.
-    patients: list[str] | None = None
+    patients: Patients
     folds: list[str] | None = None
+    synonyms: dict[str, str] = field(default_factory=dict)  # The label of each DICOM code, and of its other meanings.
     notes: list[str] = field(default_factory=list)  # One-line facts for the log and the report; no header values.
-    unreadable: list[str] = field(default_factory=list)  # A message for each file left out for its DICOM header.
+    left_out: list[UserError] = field(default_factory=list)  # Why each file or folder is not among the images.
+    used: frozenset[str] = frozenset()  # The fields of the Selection that applied.
 
     def subset(self, rows: Sequence[int]) -> "Dataset":
         return replace(
@@ -33,58 +34,59 @@ class Dataset:
             images=[self.images[row] for row in rows],
             names=[self.names[row] for row in rows],
             labels=[self.labels[row] for row in rows],
-            patients=None if self.patients is None else [self.patients[row] for row in rows],
+            patients=self.patients._replace(ids=[self.patients.ids[row] for row in rows]),
             folds=None if self.folds is None else [self.folds[row] for row in rows],
         )
 
 
-def load_dataset(
-    path: Path,
-    label: str | None = None,
-    path_column: str | None = None,
-    patient: str | None = None,
-    split: str | None = None,
-) -> Dataset:
-    """List the images of a folder, a table or a MedMNIST file, without decoding them or checking that they exist.
+def load_dataset(path: Path, selection: Selection = Selection(), split: str | None = None) -> Dataset:  # noqa: B008
+    """List the images of a folder, a table or a MedMNIST file, without decoding them.
 
-    `label` and `patient` name a table's columns, or a folder's DICOM tags. `split` is "train" or "test", and chooses
-    among the parts of a MedMNIST file.
+    `split` is "train" or "test" if the set serves for that alone. It chooses among the parts of a MedMNIST file.
     """
     with reading(path, "is damaged, or is not the kind of file that its name says; save it again"):
-        require(path.exists(), "no such file or folder; check the path")
-        if path.is_dir():
-            folder = path.resolve()
-            listing = list_folder(folder, list(walk_files(folder)), label, patient)
-        elif path.suffix.lower() == ".npz":
-            listing = list_medmnist(path, split)
-        else:
-            require(path.is_file(), "is not a regular file; save the table to one")
-            listing = list_table(path, label, path_column, patient)
-            listing.entries = unpack_listed(listing.entries)
+        listing = _listed(path, selection, split)
         entries = listing.entries
-        require(entries, "lists no image with a class; add rows, or choose another column with --label")
-
-    labels, merges = merge_spellings([entry.label for entry in entries])
-    listing.notes += merges
+        labels, synonyms = _labels(listing)
+        require(any(labels), "lists no image with a class; add rows, or choose another column with --label")
+        patients = find_patients(listing, selection)
+        if listing.has_class_folders and split != "test":  # A small test set may well have one patient a class.
+            refuse_patient_folders([entry.label.text for entry in entries], patients.ids)
     listing.note_count("Images without a label, which stay out of training", labels.count(None))
     return Dataset(
         images=[entry.image for entry in entries],
         names=[entry.name for entry in entries],
         labels=labels,
-        patients=_patients(listing),
+        patients=patients,
         folds=[entry.fold for entry in entries] if entries[0].fold else None,
+        synonyms=synonyms,
         notes=listing.notes,
-        unreadable=listing.unreadable,
+        left_out=listing.left_out,
+        used=frozenset(listing.used),
     )
 
 
-def _patients(listing: Listing) -> list[str] | None:
-    ids, _ = merge_spellings([entry.patient or None for entry in listing.entries])
-    if not any(ids):
-        return None
-    if len(set(ids)) == 1 and len(ids) > 1:
-        listing.notes.append("All images have one patient id, which is no grouping; each image stands alone.")
-        return None
-    listing.note_count("Images without a patient, each of which stands alone", ids.count(None))
-    # The image's own path is an id that no image of another set shares by chance.
-    return [patient or printable(str(entry.image)) for patient, entry in zip(ids, listing.entries, strict=True)]
+def _listed(path: Path, selection: Selection, split: str | None) -> Listing:
+    require(path.exists(), "no such file or folder; check the path")
+    if path.is_dir():
+        return list_folder(path.resolve(), selection)
+    if path.suffix.lower() == ".npz":
+        return list_medmnist(path, split)
+    require(path.is_file(), "is not a regular file; save the table to one")
+    listing = list_table(path, selection)
+    listing.entries = unpack_listed(listing.entries)
+    return listing
+
+
+def _labels(listing: Listing) -> tuple[list[str | None], dict[str, str]]:
+    values = [entry.label for entry in listing.entries]
+    names = name_codes(values)
+    meanings = {tidy(value.text): names[value.code] for value in values if value.code}
+    labels, merges = merge_spellings(
+        [names.get(x.code) or meanings.get(tidy(x.text), tidy(x.text)) or None for x in values]
+    )
+    renamed = sorted({(label, tidy(x.text)) for label, x in zip(labels, values, strict=True) if x.code and label})
+    listing.notes += merges
+    listing.notes += [f"Read {text!r} as the label {label!r}, by its code." for label, text in renamed if text != label]
+    codes = {value.code: label for value, label in zip(values, labels, strict=True) if value.code and label}
+    return labels, codes | {text: label for label, text in renamed}

@@ -47,7 +47,7 @@ def reading(name: str | os.PathLike, damaged: str) -> Iterator[None]:
         yield
     except Exception as error:
         chain = list(_chain(error, callers_error))
-        if not isinstance(error, MemoryError) and any(map(_is_lack_of_host_memory, chain)):
+        if not isinstance(error, MemoryError) and any(map(is_lack_of_host_memory, chain)):
             raise MemoryError(printable(f"out of memory while reading {name}")) from error
         cause = _cause(error, chain, damaged)
         if cause is None:
@@ -83,7 +83,7 @@ def _chain(error: BaseException | None, stop: BaseException | None) -> Iterator[
         error = error.__context__
 
 
-def _is_lack_of_host_memory(error: BaseException) -> bool:
+def is_lack_of_host_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or (
         isinstance(error, OSError | RuntimeError) and _NO_HOST_MEMORY.search(str(error)) is not None
     )

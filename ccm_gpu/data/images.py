@@ -12,14 +12,14 @@ import numpy as np
 import torch
 
 from ccm_gpu.data.common_formats import SIGNATURES, open_common_format
-from ccm_gpu.data.discovery import HEAD_BYTES, find_images, is_dicom
+from ccm_gpu.data.discovery import HEAD_BYTES, is_dicom
 from ccm_gpu.data.faults import reading
 from ccm_gpu.data.memory import room_for
 from ccm_gpu.data.pixels import Opened, check_size, to_float, to_grey
 from ccm_gpu.errors import UserError, require
 from ccm_gpu.ops.canvas import scale_longer_side
 
-__all__ = ["ImageSource", "check_image", "find_images", "load_pixels", "load_reduced", "load_scaled", "read_image"]
+__all__ = ["ImageSource", "check_image", "load_pixels", "load_reduced", "load_scaled", "read_image"]
 
 ImageSource = str | os.PathLike | np.ndarray | torch.Tensor
 Reduced = TypeVar("Reduced")

@@ -1,10 +1,25 @@
-"""Spellings that differ only by case or spacing are one label."""
+"""Which texts are one label: spellings that differ only by case or spacing, and the meanings of one DICOM code."""
 
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from typing import NamedTuple
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
+
+
+class Value(NamedTuple):
+    """A cell or a DICOM element. Values with one `code` are the same, whatever their text."""
+
+    text: str
+    code: str = ""
+    has_meaning: bool = True  # False if the text only repeats a code
+
+
+def joined(values: Sequence[Value], separator: str) -> Value:
+    has_code = any(value.code for value in values)
+    code = separator.join(value.code or label_key(value.text) for value in values) if has_code else ""
+    return Value(separator.join(value.text for value in values), code, all(value.has_meaning for value in values))
 
 
 def tidy(text: str) -> str:
@@ -34,3 +49,18 @@ def merge_spellings(labels: Sequence[str | None]) -> tuple[list[str | None], lis
         if others
     ]
     return [None if label is None else chosen[label] for label in labels], notes
+
+
+def name_codes(values: Sequence[Value]) -> dict[str, str]:
+    """The label of each code: its most frequent meaning, with the code itself if another of its scheme shares that.
+
+    >>> name_codes([Value("AP", "X:1"), Value("a.p.", "X:1"), Value("AP", "X:1"), Value("PA", "X:2")])
+    {'X:1': 'AP', 'X:2': 'PA'}
+    """
+    counts = Counter(value for value in values if value.code)
+    names: dict[str, str] = {}
+    for value in sorted(counts, key=lambda value: (not value.has_meaning, -counts[value], value.text)):
+        names.setdefault(value.code, tidy(value.text))
+    keys = {code: (code.partition(":")[0], label_key(name)) for code, name in names.items()}
+    shared = Counter(keys.values())
+    return {code: name if shared[keys[code]] == 1 else f"{name} ({code})" for code, name in names.items()}

@@ -1,20 +1,25 @@
-"""Write CSV that a spreadsheet shows as text, and that `load_dataset` reads back exactly."""
+"""Write tables that a spreadsheet shows as text, and that `load_dataset` reads back exactly."""
 
 import csv
 import os
 import re
+import shutil
+import tempfile
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TextIO
 
 # Spreadsheets skip leading blanks before a formula. Text that already looks guarded is guarded again, so that
 # removing one apostrophe always restores it. A plain negative number is no formula.
 _NEEDS_GUARD = re.compile(r"(?!-\d+(\.\d+)?\Z)'*[\s=+@-]")
-_UNWRITABLE = re.compile("[\r\ud800-\udfff]")  # Python 3.11's csv module leaves a lone \r unquoted.
-_ESCAPED = re.compile(r"\\u(000d|dc[89a-f][0-9a-f])")
+# A workbook holds no control characters, and Python 3.11's csv module leaves a lone \r unquoted.
+_UNWRITABLE = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff]")
+_ESCAPED = re.compile(r"\\u(00[01][0-9a-f]|dc[89a-f][0-9a-f])")
+_TEXT_FORMAT = "@"
 
 
 def write_rows(stream: TextIO, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    """Write a header and then each row as it arrives. Open files with `encoding="utf-8", newline=""`.
+    """Write a header and then each row as it arrives.
 
     >>> import sys
     >>> write_rows(sys.stdout, ["label", "score"], [["=1+1", -0.5], ["hand", None]])
@@ -27,13 +32,50 @@ def write_rows(stream: TextIO, columns: Sequence[str], rows: Iterable[Sequence[o
     writer.writerows(map(_guard, row) for row in rows)
 
 
+def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write UTF-8. Excel garbles that unless a byte order mark opens it, which plain ASCII can do without."""
+    with tempfile.TemporaryFile("w+", encoding="utf-8", newline="", dir=path.parent) as text:
+        write_rows(text, columns, rows)
+        text.seek(0)
+        encoding = "utf-8" if all(line.isascii() for line in text) else "utf-8-sig"
+        text.seek(0)
+        with path.open("w", encoding=encoding, newline="") as file:
+            shutil.copyfileobj(text, file)
+
+
+def write_workbook(path: Path, columns: dict[str, int], rows: Iterable[Sequence[object]]) -> None:
+    """Write xlsx with columns of the given widths. All but numbers stays text, and so does what is typed over it."""
+    from openpyxl import Workbook
+    from openpyxl.cell import WriteOnlyCell
+    from openpyxl.utils import get_column_letter
+
+    workbook = Workbook(write_only=True)
+    sheet = workbook.create_sheet(path.stem)
+    sheet.freeze_panes = "A2"
+    for number, width in enumerate(columns.values(), start=1):
+        sheet.column_dimensions[get_column_letter(number)].width = width
+
+    def as_cell(value: object) -> object:
+        if isinstance(value, int | float):
+            return value
+        text = "" if value is None else printable(str(value))
+        cell = WriteOnlyCell(sheet, (text if unguard(text) == text else f"'{text}") or None)
+        cell.data_type, cell.number_format = "s", _TEXT_FORMAT  # or openpyxl would take =1 for a formula
+        return cell
+
+    sheet.append(list(columns))
+    for row in rows:
+        sheet.append([*map(as_cell, row)])
+    workbook.save(path)
+
+
 def unguard(cell: str) -> str:
     """Remove the apostrophe that `write_rows` puts before a would-be formula."""
     return cell[1:] if cell.startswith("'") and _NEEDS_GUARD.match(cell[1:]) else cell
 
 
 def printable(name: str) -> str:
-    """Spell out a file name's carriage returns and its bytes that are not UTF-8, so it can be written anywhere."""
+    """Spell out a file name's control characters and its bytes that are not UTF-8, so it can be written anywhere."""
     return _UNWRITABLE.sub(lambda match: f"\\u{ord(match[0]):04x}", name)
 
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from ccm_gpu.data.output import write_rows
+from ccm_gpu.data.output import write_csv
 from ccm_gpu.parallel import parallel_map
 
 Point = tuple[float, float]
@@ -280,7 +280,6 @@ def write_phantoms(folder: Path, seed: int) -> tuple[Path, Path]:
 
     rows = list(parallel_map(write_image, range(len(plan))))
     for split in _IMAGES_PER_PART:
-        with (folder / f"{split}.csv").open("w", encoding="utf-8", newline="") as stream:
-            chosen = (row for row, (row_split, _) in zip(rows, plan, strict=True) if row_split == split)
-            write_rows(stream, ["path", "label", "patient"], chosen)
+        chosen = (row for row, (row_split, _) in zip(rows, plan, strict=True) if row_split == split)
+        write_csv(folder / f"{split}.csv", ["path", "label", "patient"], chosen)
     return folder / "train.csv", folder / "test.csv"

@@ -1,14 +1,15 @@
 """Read CSV, TSV and xlsx files as people save them: find the header, and give the rows below it as text."""
 
 import csv
+import gzip
 import io
 import re
 import zipfile
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any, cast
 
 from ccm_gpu.errors import UserError, require
 
@@ -33,13 +34,25 @@ class Table:
         return self.columns.index(key) if key in self.columns else None
 
 
+def usual_column(columns: list[str], patterns: Sequence[str]) -> str | None:
+    """The column whose letters and digits match the earliest of `patterns`.
+
+    >>> usual_column(["id", "patient-id"], ["patientid", "id"])
+    'patient-id'
+    """
+    letters = {column: re.sub(r"\W", "", column) for column in columns}
+    return next((column for pattern in patterns for column in columns if re.fullmatch(pattern, letters[column])), None)
+
+
 def column_key(name: str) -> str:
     return " ".join(name.replace("_", " ").strip("\ufeff").casefold().split())
 
 
 def read_table(path: Path, is_header: Callable[[list[str]], bool], expected: str) -> Table:
     """The table below the first row whose keys `is_header` accepts. `expected` describes that row to the user."""
-    require(path.stat().st_size <= MAX_TABLE_BYTES, _TOO_LARGE)
+    with _opener(path)(path, "rb") as file:
+        file.seek(MAX_TABLE_BYTES)
+        require(not file.read(1), _TOO_LARGE)
     require(path.suffix.lower() not in (".xls", ".ods", ".numbers"), "is not a supported table; save it as xlsx or CSV")
     is_workbook = path.suffix.lower() in (".xlsx", ".xlsm")
     readings = _sheets(path) if is_workbook else {delimiter: _lines(path, delimiter) for delimiter in _DELIMITERS}
@@ -83,9 +96,13 @@ def _body(rows: Iterator[Row], columns: list[str], check_width: bool) -> Iterato
         yield number, cells
 
 
+def _opener(path: Path) -> Callable[..., IO]:
+    return cast(Callable[..., IO], gzip.open if path.suffix.lower() == ".gz" else open)
+
+
 def _lines(path: Path, delimiter: str) -> Iterator[Row]:
     # Bytes that are not UTF-8 survive as surrogates, and are refused only in the columns that are used.
-    with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
+    with _opener(path)(path, "rt", encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
         require(
             "\0" not in file.read(4096), "is not UTF-8 text; give a folder, an xlsx file, or a table saved as CSV UTF-8"
         )

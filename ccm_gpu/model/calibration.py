@@ -6,9 +6,11 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from ccm_gpu.model.metrics import risk_coverage
+from ccm_gpu.model.metrics import design_effect, risk_coverage
 
 SHARPNESS_RANGE = (0.01, 200.0)
+LEAST_MARGIN, MARGIN_OF_ONE_ERROR = 1.5, 6.0  # chosen so that a target holds in 19 of 20 trials on UNIFESP
+WORST_PASSED = 10  # no image passes whose own chance of error is over so many times the target
 RIDGE = 0.3  # keeps the correction near 0 until there are enough errors to fit it
 
 
@@ -24,9 +26,10 @@ class Calibration:
     correction: Tensor  # the factors of the best score, the second best, and 1
     confidences: Tensor  # falling
     risks: Tensor  # the out-of-fold error among the images at least that confident
+    n_independent: Tensor  # how many independent images the out-of-fold ones are worth
 
     @classmethod
-    def fit(cls, scores: Tensor, labels: Tensor) -> Self:
+    def fit(cls, scores: Tensor, labels: Tensor, groups: Tensor) -> Self:
         sharpness, _ = fit_sharpness(scores, labels)
         correct = scores.argmax(1) == labels
         inputs, odds = _best_class(scores, sharpness)
@@ -37,9 +40,10 @@ class Calibration:
             slope = inputs.T @ (chance - target) + ridge @ correction
             step = torch.linalg.solve(inputs.T @ (inputs * (chance * (1 - chance))[:, None]) + ridge, slope)
             correction -= step / step.norm().clamp(min=1)
-        confidence = cls(sharpness, correction, odds, odds).probabilities(scores).amax(1)
+        confidence = cls(sharpness, correction, odds, odds, odds).probabilities(scores).amax(1)
         confidences, _, risks = risk_coverage(confidence.numpy(), correct.numpy())
-        return cls(sharpness, correction, torch.tensor(confidences), torch.tensor(risks))
+        n_independent = len(labels) / design_effect(correct.numpy(), groups.numpy())
+        return cls(sharpness, correction, torch.tensor(confidences), torch.tensor(risks), torch.tensor([n_independent]))
 
     def probabilities(self, scores: Tensor) -> Tensor:
         inputs, _ = _best_class(scores, self.sharpness)
@@ -48,9 +52,16 @@ class Calibration:
         return (self.sharpness * scores.double()).scatter_add_(1, scores.argmax(1)[:, None], shift[:, None]).softmax(1)
 
     def threshold(self, target_error: float) -> float:
-        """The lowest confidence down to which the out-of-fold error was at most the target; over 1 if there is none."""
-        safe = self.confidences[self.risks <= target_error]
-        return float(safe.min()) if len(safe) else float("inf")
+        """The lowest confidence that keeps the error of new images under the target; over 1 if there is none.
+
+        The inner folds' error must lie under the target by a margin, which grows as the errors that the target allows
+        among them get fewer. A lucky run without errors counts for no less than the confidences themselves expect.
+        """
+        expected = (1 - self.confidences).cumsum(0) / torch.arange(1, len(self.confidences) + 1)
+        margin = LEAST_MARGIN + MARGIN_OF_ONE_ERROR / (self.n_independent * target_error).sqrt()
+        safe = self.confidences[self.risks.maximum(expected) * margin <= target_error]
+        # Many sure images would otherwise carry a few mere guesses through with them.
+        return max(float(safe.min()), 1 - WORST_PASSED * target_error, 0.5) if len(safe) else float("inf")
 
 
 def _best_class(scores: Tensor, sharpness: float) -> tuple[Tensor, Tensor]:

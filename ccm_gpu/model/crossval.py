@@ -31,9 +31,9 @@ def cross_validate(
     """Score each fold. Images of label -1 are scored but never trained on."""
 
     def score(held_out: Tensor) -> FoldResult:
-        # Folds that the user gave may part identical images; then the twin stays out of training.
-        twins = torch.isin(described.fingerprints, described.fingerprints[held_out])
-        training, rows = (~twins & (labels >= 0)).nonzero()[:, 0], held_out.nonzero()[:, 0]
+        # Folds that the user gave may part a group; then the rest of it stays out of training.
+        linked = torch.isin(groups, groups[held_out])
+        training, rows = (~linked & (labels >= 0)).nonzero()[:, 0], held_out.nonzero()[:, 0]
         classes, own_labels = labels[training].unique(return_inverse=True)
         require(
             len(classes) > 1, "a fold leaves only one class to train on: add images of other patients to each class"

@@ -1,6 +1,7 @@
 """The image classifier as a scikit-learn estimator, and saving and loading it."""
 
 import os
+import warnings
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Self
@@ -14,7 +15,8 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from torch import Tensor
 
 from ccm_gpu.data.images import ImageSource
-from ccm_gpu.errors import require
+from ccm_gpu.errors import NoPicture, UserError, require, summarised
+from ccm_gpu.features.copies import find_originals
 from ccm_gpu.features.describe import STREAMED_AT_ONCE, Described
 from ccm_gpu.model.method import Method
 from ccm_gpu.model.splits import linked_groups
@@ -59,6 +61,10 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         config, known = self.method.to_config(), self.get_params()
         for name, value in params.items():
             require(name in known, f"{name} is no parameter of this classifier: see get_params()")
+            require(
+                name != "name" or value == known[name],
+                f"name={value} chooses no method: use make_classifier({value!r})",
+            )
             section, _, key = name.rpartition("__")
             require(
                 not isinstance(known[name], bool) or _plain(value) in (True, False), f"{name} must be True or False"
@@ -74,11 +80,17 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         require(len(images) == len(y), f"there are {len(images)} images but {len(y)} labels")
         given = [None] * len(y) if groups is None else _plain(groups)
         # A missing patient, None or NaN, stands alone.
-        patients = [object() if group is None or (group == group) is not True else group for group in given]
+        patients = [group if (group == group) is True else None for group in given]
         require(len(patients) == len(y), "groups must have one value for each image")
+        encode_labels(y)  # refuses bad labels before any image is read
+        described = self.method.reader(resolve_device(self.device))(images)
+        _require_none(error for error in described.problems.values() if not isinstance(error, NoPicture))
+        if described.problems:
+            warnings.warn(f"Left out of training:\n{summarised(described.problems.values())}", stacklevel=2)
+            rows = [row for row in range(len(y)) if row not in described.problems]
+            described, y, patients = described.subset(torch.tensor(rows).long()), y[rows], [patients[n] for n in rows]
         classes, labels = encode_labels(y)
-        described = _readable(self.method.reader(resolve_device(self.device))(images))
-        fit = train(self.method, described, labels, linked_groups(described.fingerprints, patients))
+        fit = train(self.method, described, labels, linked_groups(find_originals(described.identity), patients))
         self.model_, self.classes_ = fit.model(classes.tolist()), classes
         return self
 
@@ -120,8 +132,13 @@ def _as_list(images: Any) -> list[ImageSource]:
 
 
 def _readable(described: Described) -> Described:
-    require(not described.problems, "\n".join(described.problems.values()))
+    _require_none(described.problems.values())
     return described
+
+
+def _require_none(problems: Iterable[UserError]) -> None:
+    message = summarised(problems)
+    require(not message, message)
 
 
 def save(model: ImageClassifier, path: str | os.PathLike) -> None:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from ccm_gpu.data.images import ImageSource, read_image
+from ccm_gpu.data.images import ImageSource, load_scaled
 from ccm_gpu.features.cooccurrence import CountPairs
 from ccm_gpu.model.encoder import Encoding, encode
 from ccm_gpu.model.predictor import Model
-from ccm_gpu.ops.canvas import scale_longer_side, stretch
+from ccm_gpu.ops.canvas import stretch
 from ccm_gpu.ops.intersection import PackedCounts, unpack_counts
 from ccm_gpu.ops.pairs import counted_pairs
 from ccm_gpu.parallel import spans
@@ -31,7 +31,7 @@ class PointShares:
 
 def working_image(model: Model, image: ImageSource) -> Tensor:
     """The image (H, W) as the cues see it."""
-    return stretch(scale_longer_side(read_image(image), model.method.image_size)[None, None])[0, 0]
+    return stretch(torch.from_numpy(load_scaled(image, model.method.image_size))[None, None])[0, 0]
 
 
 def point_shares(model: Model, image: ImageSource, target: int) -> PointShares | None:

@@ -36,8 +36,9 @@ class SVMSettings:
         require(self.C is None or 0 < self.C < float("inf"), f"svm.C={self.C} must be a positive number")
         require(1e-6 <= self.tolerance < 1, f"svm.tolerance={self.tolerance} must be from 1e-6 to under 1")
         if self.solver == "nearest":
-            unused = self.C is not None or self.balanced or self.gamma is not None
-            require(not unused, "svm.C, svm.gamma and svm.balanced make no sense with the nearest neighbour: drop them")
+            for key in ("C", "gamma", "balanced", "tolerance"):
+                is_default = getattr(self, key) == getattr(SVMSettings, key)
+                require(is_default, f"svm.{key} makes no sense with the nearest neighbour: drop it")
 
     def solver_for(self, n_images: int) -> str:
         if self.solver != "auto":

@@ -9,7 +9,7 @@ Z_95 = 1.959964
 CURVE_POINTS = 1000
 
 
-def wilson_interval(n_errors: int, n_images: int) -> tuple[float, float]:
+def wilson_interval(n_errors: float, n_images: float) -> tuple[float, float]:
     """The 95% interval of an error rate, for independent images.
 
     >>> [round(end, 4) for end in wilson_interval(10, 100)]
@@ -18,6 +18,31 @@ def wilson_interval(n_errors: int, n_images: int) -> tuple[float, float]:
     centre = (n_errors + Z_95**2 / 2) / (n_images + Z_95**2)
     half = Z_95 * math.sqrt(n_errors * (n_images - n_errors) / n_images + Z_95**2 / 4) / (n_images + Z_95**2)
     return max(centre - half, 0.0), min(centre + half, 1.0)
+
+
+def design_effect(correct: np.ndarray, groups: np.ndarray) -> float:
+    """How many images tell as much about the error as one independent image would, since a group's errors go together.
+
+    This is the variance between groups over the binomial one. Few errors say little about it, so it starts from the
+    worst case, in which a group's images are all right or all wrong, and that counts as much as one error.
+
+    >>> design_effect(np.array([True, True, False, False]), np.array([0, 1, 2, 3]))
+    1.0
+    """
+    members = np.unique(groups, return_inverse=True)[1]
+    sizes, n_images, rate = np.bincount(members), len(correct), correct.mean()
+    worst, evidence = (sizes**2).sum() / n_images, min(correct.sum(), (~correct).sum())
+    if not evidence or len(sizes) == 1:
+        return float(worst)
+    between = (np.bincount(members, correct - rate) ** 2).sum() * len(sizes) / (len(sizes) - 1)
+    measured = between / (n_images**2 * rate * (1 - rate) / (n_images - 1))
+    return max(round(float((evidence * measured + worst) / (evidence + 1)), 9), 1.0)
+
+
+def error_interval(correct: np.ndarray, groups: np.ndarray) -> tuple[float, float]:
+    """Wilson's 95% interval, for as many independent images as these are worth."""
+    effect = design_effect(correct, groups)
+    return wilson_interval(int((~correct).sum()) / effect, len(correct) / effect)
 
 
 def balanced_accuracy(labels: Sequence[str], correct: np.ndarray) -> float:

@@ -1,6 +1,6 @@
 """A trained model. It needs neither scikit-learn nor Hydra, so that labelling one file starts quickly."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 
 import torch
@@ -23,6 +23,7 @@ class Model:
     calibration: Calibration | None
     solver: str
     cost: float
+    synonyms: dict[str, str] = field(default_factory=dict)  # the class of each DICOM code, and of its other meanings
 
     @property
     def device(self) -> torch.device:
@@ -31,9 +32,8 @@ class Model:
     @property
     def reader(self) -> Reader:
         """Describes images with only the cues that have a weight."""
-        return Reader(
-            {cue: self.method.cues[cue].describer() for cue in self.states}, self.method.image_size, self.device
-        )
+        describers = {cue: self.method.cues[cue].describer() for cue in self.states}
+        return Reader(describers, self.method.image_size, self.device, sketches=False)
 
     def encodings(self, described: Described) -> dict[str, Encoding]:
         return {

@@ -1,35 +1,26 @@
 """The one splitter, for tuning, calibration, `crossval` and `audit`."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Sequence
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ccm_gpu.errors import require
+from ccm_gpu.features.copies import components
 
 
-def linked_groups(fingerprints: Tensor, patients: Iterable[Hashable] | None) -> Tensor:
-    """Number the groups of images that must stay together: those linked by a patient or by identical pixels.
+def linked_groups(originals: Tensor, patients: Sequence[Hashable | None]) -> Tensor:
+    """Number the groups of images that must stay together: those linked by a patient or as copies.
 
-    >>> linked_groups(torch.tensor([7, 8, 8, 9]), ["a", "a", "b", "c"])
-    tensor([0, 0, 0, 3])
+    >>> linked_groups(torch.tensor([0, 1, 1, 3, 4]), ["a", "a", "b", None, None])
+    tensor([0, 0, 0, 3, 4])
     """
-    leader = list(range(len(fingerprints)))
-
-    def find(row: int) -> int:
-        while leader[row] != row:
-            leader[row] = leader[leader[row]]
-            row = leader[row]
-        return row
-
-    for values in (fingerprints.tolist(), [] if patients is None else patients):
-        first: dict[Hashable, int] = {}
-        for row, value in enumerate(values):
-            earlier, later = sorted((find(first.setdefault(value, row)), find(row)))
-            leader[later] = earlier
-    return torch.tensor([find(row) for row in range(len(leader))])
+    firsts: dict[Hashable, int] = {}
+    of_patient = [row if patient is None else firsts.setdefault(patient, row) for row, patient in enumerate(patients)]
+    rows = torch.arange(len(originals))
+    return components(len(rows), torch.stack([rows.repeat(2), torch.cat([originals, torch.tensor(of_patient)])]))
 
 
 def stratified_folds(labels: Tensor, groups: Tensor, n_folds: int, seed: int) -> Tensor:
@@ -42,7 +33,7 @@ def stratified_folds(labels: Tensor, groups: Tensor, n_folds: int, seed: int) ->
         members[group].append(label)
     require(
         len(members) > 1,
-        "the images to split are of one patient, or identical: add patients, or skip the inner folds with tune=false",
+        "the images to split are one patient's, or copies: add patients, or skip the inner folds with tune=false",
     )
     class_sizes = Counter(labels.tolist())
     rarest = {group: min(own, key=class_sizes.__getitem__) for group, own in members.items()}

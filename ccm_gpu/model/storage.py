@@ -49,7 +49,7 @@ def load_model(path: Path, device: torch.device, backbone: str | None = None) ->
             tensors = read_tensors(file, entries)
         if _checksum(metadata["model"], tensors) != metadata["checksum"]:
             raise ValueError("checksum")
-        header = migrated(metadata["model"], version)
+        header = migrated(metadata["model"], tensors, version)
         model = restore(header, tensors, torch.device("cpu"))
     # The file is sound, so what fails from here on keeps its own cause.
     if device != model.device:
@@ -96,6 +96,7 @@ def flatten(model: Model) -> tuple[str, Arrays]:
         "classes": model.classes,
         "solver": model.solver,
         "C": model.cost,
+        "synonyms": model.synonyms,
         "heads": [asdict(head.term) | {"scale": head.scale} for head in model.decision.heads],
         "sharpness": model.calibration and model.calibration.sharpness,
     }
@@ -122,7 +123,9 @@ def restore(header_text: str, tensors: Arrays, device: torch.device) -> Model:
     decision = Decision(heads, tensors["bias"].to(device), nearest=header["solver"] == "nearest")
     sharpness = header["sharpness"]
     calibration = None if sharpness is None else Calibration(sharpness, **under("calibration/", torch.device("cpu")))
-    return Model(method, header["classes"], states, decision, calibration, header["solver"], header["C"])
+    return Model(
+        method, header["classes"], states, decision, calibration, header["solver"], header["C"], header["synonyms"]
+    )
 
 
 def _checked(counts: PackedCounts) -> PackedCounts:

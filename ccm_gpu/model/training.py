@@ -67,19 +67,19 @@ def train(
     check_class_count(int(labels.max()) + 1, "the data")
     trainer = _Trainer(method, described, labels, cache)
     choice, calibration = Choice(trainer.default_terms(), method.svm.C or DEFAULT_C), None
-    if method.tune:
+    if method.tune or clean:
         trainer.folds = stratified_folds(labels, groups, method.inner_folds, method.seed)[trainer.source]
-        if trainer.solver != "nearest":
-            with timed("tune"):
-                choice = trainer.search(choice.terms)
+    if method.tune and trainer.solver != "nearest":
+        with timed("tune"):
+            choice = trainer.search(choice.terms)
     machine = trainer.machine(trainer.encodings, choice.terms)
+    for _ in range(CLEANING_ROUNDS if clean else 0):
+        rows, scores = trainer.out_of_fold(machine, choice.cost, every_image=True)
+        suspects = rows[chance_wrong(scores, labels[rows]) > 0.5]
+        trainer.trusted = ~torch.isin(trainer.source, suspects)
     if method.tune:
-        for _ in range(CLEANING_ROUNDS if clean else 0):
-            rows, scores = trainer.out_of_fold(machine, choice.cost)
-            suspects = rows[chance_wrong(scores, labels[rows]) > 0.5]
-            trainer.trusted = ~torch.isin(trainer.source, suspects)
-        rows, scores = trainer.out_of_fold(machine, choice.cost)
-        calibration = Calibration.fit(scores, labels[rows])
+        rows, scores = trainer.out_of_fold(machine, choice.cost, every_image=False)
+        calibration = Calibration.fit(scores, labels[rows], groups[rows])
     used = {term.cue: trainer.encoders[term.cue] for term in choice.terms}
     return Fit(method, trainer.solver, choice, used, machine.fit(trainer.weights(), choice.cost), calibration)
 
@@ -163,10 +163,10 @@ class _Trainer:
         kept = (rows < self.n_images) & torch.isin(own_folds, folds)
         return rows[kept], scores[:, kept]
 
-    def out_of_fold(self, machine: Machine, cost: float) -> tuple[Tensor, Tensor]:
+    def out_of_fold(self, machine: Machine, cost: float, every_image: bool) -> tuple[Tensor, Tensor]:
         """Images, and their scores from machines that were trained without their fold."""
         folds = self.folds.unique()
-        if self.solver == "linear" and len(self.source) > MOST_SEARCHED_IMAGES:
+        if not every_image and self.solver == "linear" and len(self.source) > MOST_SEARCHED_IMAGES:
             folds = folds[:1]  # plenty to calibrate on, and each further one would cost a whole solve
         scores = torch.zeros(1, len(self.source), self.n_classes)
         with timed("tune"):

@@ -7,27 +7,29 @@ import torch
 from torch import Tensor
 
 from ccm_gpu.data.dataset import Dataset
+from ccm_gpu.data.output import write_csv, write_workbook
 from ccm_gpu.errors import require
 from ccm_gpu.features.rows import digest
 from ccm_gpu.model.crossval import cross_validate
 from ccm_gpu.model.label_noise import chance_wrong
-from ccm_gpu.model.splits import linked_groups, stratified_folds
-from ccm_gpu.workflows.inputs import describe_data, label_numbers, labelled_classes, open_data
+from ccm_gpu.model.splits import stratified_folds
+from ccm_gpu.workflows.grouping import group_images
+from ccm_gpu.workflows.inputs import data_notes, describe_data, label_numbers, labelled_classes, open_data
 from ccm_gpu.workflows.job import Job
 from ccm_gpu.workflows.predictions import Prediction, decide
-from ccm_gpu.workflows.results import Outcome, chosen_settings, data_notes, write_results
-from ccm_gpu.workflows.run_folder import check_run_folder, write_table, writing_run
+from ccm_gpu.workflows.results import Outcome, check_irma_table, chosen_settings, write_results
+from ccm_gpu.workflows.run_folder import claim_run_folder
 
 
 def crossval(job: Job) -> dict[str, Any]:
-    run = check_run_folder(job.arguments)
+    run = claim_run_folder(job.arguments)
     outcome, _ = _out_of_fold(job, clean=False)
-    with writing_run(run) as folder:
+    with run.writing() as folder:
         return write_results(job, folder, outcome)
 
 
 def audit(job: Job) -> dict[str, Any]:
-    run = check_run_folder(job.arguments)
+    run = claim_run_folder(job.arguments)
     outcome, scores = _out_of_fold(job, clean=True)
     labels = label_numbers(outcome.data, outcome.classes)
     rows = (labels >= 0).nonzero()[:, 0]
@@ -35,22 +37,27 @@ def audit(job: Job) -> dict[str, Any]:
     order = chances.argsort(descending=True, stable=True)
     outcome.suspects = list(zip(rows[order].tolist(), chances[order].tolist(), strict=True))
     estimate = outcome.extra_metrics["estimated_wrong_labels"] = round(float(chances.sum()))
-    outcome.notes.append(f"About {estimate:,} of {len(rows):,} labels are wrong; suspects.csv ranks them all.")
-    with writing_run(run) as folder:
-        _write_suspects(folder / "suspects.csv", outcome, Path(job.arguments.data or "").resolve())
+    outcome.notes.append(f"About {estimate:,} of {len(rows):,} labels are wrong; suspects.xlsx ranks them all.")
+    with run.writing() as folder:
+        _write_suspects(folder, outcome, Path(job.arguments.data or "").resolve())
         return write_results(job, folder, outcome)
 
 
 def _out_of_fold(job: Job, clean: bool) -> tuple[Outcome, Tensor]:
     """The outcome, and every image's scores (N, K)."""
     (data,) = open_data(job, (job.arguments.data, None))
-    labelled_classes(data, job.arguments.data)
+    check_irma_table(job, labelled_classes(data, job.arguments.data))
     given_folds = _given_folds(job, data)
     data, described = describe_data(job, job.method.reader(job.device), data)
     classes = labelled_classes(data, job.arguments.data)
-    labels, groups = label_numbers(data, classes), linked_groups(described.fingerprints, data.patients)
+    grouping = group_images(data, described.identity, None if given_folds else job.settings.data.folds)
+    labels, groups = label_numbers(data, classes), grouping.groups
     if given_folds:
         folds = torch.tensor([given_folds[fold] for fold in data.folds or []])
+        if n_parted := len(groups[folds != folds[groups]].unique()):
+            grouping.notes.append(
+                f"Groups that the fold column parts: {n_parted:,}. No part is trained on while another is scored."
+            )
     else:
         folds = stratified_folds(labels, groups, job.settings.data.folds, job.method.seed)
 
@@ -64,31 +71,38 @@ def _out_of_fold(job: Job, clean: bool) -> tuple[Outcome, Tensor]:
         scores[fold.rows[:, None], fold.classes] = fold.scores
         chosen.append(chosen_settings(fold.choice.terms, fold.choice.cost))
     extra = {"n_folds": len(chosen), "chosen": chosen}
-    config = job.method.to_config()
-    return Outcome(config, classes, fold.solver, "held-out images", data, predictions, data_notes(data), extra), scores
+    config, notes = job.method.to_config(), data_notes(data)
+    return Outcome(config, classes, fold.solver, "held-out images", data, predictions, grouping, notes, extra), scores
 
 
 def _given_folds(job: Job, data: Dataset) -> dict[str, int]:
     names = sorted(set(data.folds or [])) if job.settings.data.use_fold_column else []
     require(len(names) != 1, f"{job.arguments.data}: the fold column has one value; give two or more, or delete it")
+    require(
+        not (names and "data.folds" in job.given_keys),
+        f"data.folds makes no sense beside the fold column of {job.arguments.data}: add data.use_fold_column=false",
+    )
     return {name: number for number, name in enumerate(names)}
 
 
-def _write_suspects(path: Path, outcome: Outcome, source: Path) -> None:
+def _write_suspects(folder: Path, outcome: Outcome, source: Path) -> None:
     """A table that is itself DATA: its paths resolve from anywhere, and its patient ids reveal nothing."""
     data = outcome.data
     locations = [x if isinstance(x, Path) else source / name for x, name in zip(data.images, data.names, strict=True)]
-    numbers = {patient: number for number, patient in enumerate(dict.fromkeys(data.patients or []), start=1)}
+    patients = data.patients.ids
     tag = digest(sorted(map(str, locations)))[:6]  # keeps the patients of two audited archives apart
+    made_up = {patient: f"p{tag}-{n}" for n, patient in enumerate(dict.fromkeys(filter(None, patients)), start=1)}
     unlabelled = [(row, None) for row, label in enumerate(data.labels) if label is None]
-    rows = (
+    widths = {"path": 70, "label": 22, "predicted": 22, "score": 10} | ({"patient": 16} if made_up else {})
+    rows = [
         (
             locations[row],
             data.labels[row],
             outcome.predictions[row].predicted,
             None if score is None else round(score, 6),
-            *([f"p{tag}-{numbers[data.patients[row]]}"] if data.patients else []),
-        )
+            made_up.get(patients[row] or ""),
+        )[: len(widths)]
         for row, score in [*(outcome.suspects or []), *unlabelled]
-    )
-    write_table(path, ("path", "label", "predicted", "score", *(["patient"] if data.patients else [])), rows)
+    ]
+    write_csv(folder / "suspects.csv", list(widths), rows)
+    write_workbook(folder / "suspects.xlsx", widths, rows)

@@ -12,7 +12,7 @@ from ccm_gpu.errors import require
 from ccm_gpu.progress import monitored
 from ccm_gpu.workflows.job import Job
 from ccm_gpu.workflows.results import summary
-from ccm_gpu.workflows.run_folder import check_run_folder
+from ccm_gpu.workflows.run_folder import claim_run_folder
 from ccm_gpu.workflows.train import train
 
 
@@ -20,7 +20,7 @@ def demo(job: Job, paper_config: dict[str, Any]) -> None:
     """Train the job's method in RUN and, unless it is the same, the paper's in RUN/ccm."""
     numbered = (Path("runs", "demo" if number == 1 else f"demo-{number}") for number in count(1))
     run = job.arguments.out or next(path for path in numbered if not path.exists())
-    check_run_folder(replace(job.arguments, out=run))
+    claim_run_folder(replace(job.arguments, out=run))
     phantoms = run / "phantoms"
     require(
         job.arguments.overwrite or not phantoms.exists(),

@@ -1,8 +1,8 @@
 """Loading DATA, checking its files, and describing its images."""
 
-import json
+import os
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -11,10 +11,13 @@ import torch
 import xxhash
 from torch import Tensor
 
+from ccm_gpu.data.atomic import version_of
 from ccm_gpu.data.dataset import Dataset, load_dataset
+from ccm_gpu.data.faults import reading
 from ccm_gpu.data.images import ImageSource, check_image
-from ccm_gpu.errors import UserError, require
-from ccm_gpu.features.describe import STREAMED_AT_ONCE, Described, Reader
+from ccm_gpu.data.listing import Selection
+from ccm_gpu.errors import MOST_SHOWN, BlankImage, NoPicture, UserError, require, summarised
+from ccm_gpu.features.describe import STREAMED_AT_ONCE, Described, Problems, Reader
 from ccm_gpu.features.rows import Arrays, collect, digest
 from ccm_gpu.model.training import check_class_count
 from ccm_gpu.parallel import spans
@@ -23,110 +26,153 @@ from ccm_gpu.workflows.cluster import map_shards
 from ccm_gpu.workflows.job import Arguments, Job
 
 REMEMBERED_FILES = 200_000
+WHY_UNUSED = {
+    "label": "a MedMNIST file has one set of labels",
+    "path_column": "only a table has columns",
+    "images": "only a table lists files",
+    "patient": "no table has that column, and no DICOM file that tag (for ids in paths, use --patient-pattern)",
+    "patient_pattern": "it matches no image's path",
+}
 
 
-def list_data(arguments: Arguments, path: Path | None, split: str | None = None) -> Dataset:
-    assert path is not None
-    return load_dataset(path, arguments.label, arguments.path_column, arguments.patient, split)
+def list_data(arguments: Arguments, *paths_and_splits: tuple[Path | None, str | None]) -> list[Dataset]:
+    """List each DATA, and refuse an argument that applies to none of them."""
+    selection = Selection(**{key.name: getattr(arguments, key.name) for key in fields(Selection)})
+    require(not (selection.patient and selection.patient_pattern), "give --patient or --patient-pattern, not both")
+    datasets = [load_dataset(path, selection, split) for path, split in paths_and_splits if path]
+    for name, why in WHY_UNUSED.items():
+        value = getattr(selection, name)
+        is_used = any(name in data.used for data in datasets)
+        require(value is None or is_used, f"--{name.replace('_', '-')} {value} cannot apply: {why}; correct or drop it")
+    return datasets
 
 
 def open_data(job: Job, *paths_and_splits: tuple[Path | None, str | None]) -> list[Dataset]:
-    """List each DATA and check every file's header, so that all bad files are named before any work is done."""
+    """List each DATA and check every file's header, so that bad files are found before any work is done."""
     with timed("check"):
-        datasets = [list_data(job.arguments, path, split) for path, split in paths_and_splits]
+        datasets = list_data(job.arguments, *paths_and_splits)
         problems = [*map(_header_problems, datasets)]
-    messages = [[*data.unreadable, *found.values()] for data, found in zip(datasets, problems, strict=True)]
-    _refuse_unless_skipping(job, [message for own in messages for message in own])
-    return [_without(data, found, own) for data, found, own in zip(datasets, problems, messages, strict=True)]
-
-
-def _version(path: Path) -> tuple[int, ...] | None:
-    """Changes whenever the file does, so that the jobs of a sweep can remember what they found out about it."""
-    try:
-        status = path.stat()
-    except (OSError, ValueError):
-        return None
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    for (path, _), data, found in zip(paths_and_splits, datasets, problems, strict=False):
+        _refuse_if_lost(job, path, data, found)
+    datasets = [*map(_without, datasets, problems)]
+    _refuse_unless_skipping(job, [error for data in datasets for error in data.left_out])
+    return datasets
 
 
 @lru_cache(maxsize=REMEMBERED_FILES)
-def _header_problem(path: Path, version: object) -> str | None:
-    try:
-        check_image(path)
-    except UserError as error:
-        return str(error)
-    return None
+def _check_once(path: Path, version: object) -> None:
+    """The jobs of a sweep remember that a file was sound. A failure is raised, and so never remembered."""
+    check_image(path)
 
 
-def _header_problems(data: Dataset) -> dict[int, str]:
-    files = ((row, image) for row, image in enumerate(data.images) if isinstance(image, Path))
-    return {row: problem for row, path in files if (problem := _header_problem(path, _version(path)))}
+def _header_problems(data: Dataset) -> Problems:
+    problems = {}
+    for row, image in enumerate(data.images):
+        try:
+            if isinstance(image, Path):
+                _check_once(image, version_of(image))
+        except UserError as error:
+            problems[row] = error.detached()
+    return problems
 
 
-def _refuse_unless_skipping(job: Job, messages: Sequence[str]) -> None:
-    if messages and not job.settings.data.skip_unreadable:
-        raise UserError(
-            "\n".join(messages)
-            + f"; or leave {'it' if len(messages) == 1 else 'them all'} out with data.skip_unreadable=true"
-        )
+def _refuse_if_lost(job: Job, path: Path | None, data: Dataset, problems: Problems) -> None:
+    """When most files are missing, the likely cause is where they were looked for, and skipping is no remedy."""
+    missing = [image for row in problems if isinstance(image := data.images[row], Path) and not os.path.lexists(image)]
+    tolerated = len(data.images) - 1 if job.settings.data.skip_unreadable else len(data.images) // 2
+    require(
+        len(missing) <= tolerated,
+        f"{path}: {len(missing):,} of the {len(data.images):,} files that it lists were not found, such as "
+        f"{', '.join(map(str, missing[:MOST_SHOWN]))}; "
+        "name their folder with --images, or their column with --path-column",
+    )
 
 
-def _without(data: Dataset, problems: dict[int, str], messages: Sequence[str]) -> Dataset:
+def _refuse_unless_skipping(job: Job, errors: Sequence[UserError]) -> None:
+    unreadable = [error for error in errors if not isinstance(error, NoPicture)]
+    if unreadable and not job.settings.data.skip_unreadable:
+        them = "it" if len(unreadable) == 1 else f"all {len(unreadable):,}"
+        raise UserError(f"{summarised(unreadable)}; or leave {them} out with data.skip_unreadable=true")
+
+
+def _without(data: Dataset, problems: Problems) -> Dataset:
     rows = [row for row in range(len(data.images)) if row not in problems]
-    require(rows, f"no image could be read; the first: {''.join(messages[:1])}")
-    return replace(data.subset(rows), unreadable=list(messages))
+    require(rows or not any(data.labels), f"no image could be read:\n{summarised(problems.values())}")
+    return replace(data.subset(rows), left_out=[*data.left_out, *problems.values()])
 
 
-def drop_unreadable(job: Job, data: Dataset, problems: dict[int, str]) -> tuple[Dataset, Tensor]:
+def drop_unreadable(job: Job, data: Dataset, problems: Problems) -> tuple[Dataset, Tensor]:
     """Deal with the files that failed only when decoded. Returns the rest, and their rows."""
     _refuse_unless_skipping(job, list(problems.values()))
-    kept = torch.tensor([row for row in range(len(data.images)) if row not in problems])
-    return _without(data, problems, [*data.unreadable, *problems.values()]), kept
+    kept = torch.tensor([row for row in range(len(data.images)) if row not in problems], dtype=torch.long)
+    return _without(data, problems), kept
+
+
+def data_notes(data: Dataset) -> list[str]:
+    notes = [*data.notes]
+    for kind, what in (
+        (NoPicture, "Reports and other objects without pixels, passed over"),
+        (BlankImage, "Blank images left out"),
+        (UserError, "Unreadable files left out"),
+    ):
+        if errors := [error for error in data.left_out if type(error) is kind]:
+            notes += [f"{what}: {len(errors):,}.", *(summarised(errors).splitlines() if kind is not NoPicture else [])]
+    return notes
 
 
 def describe_data(job: Job, reader: Reader, data: Dataset) -> tuple[Dataset, Described]:
     """The images that could be read, and their description."""
     content = content_digest(data.images) if job.cache.enabled else ""
+    problems: Problems = {}
 
     def compute() -> Arrays:
-        problems: dict[int, str] = {}
-        batches = (
-            _sharded(job, reader, data.images, problems)
-            if job.settings.shards
-            else reader.batches(data.images, problems)
-        )
-        arrays = collect(batches, len(data.images), "Reading images")
-        return arrays | {"problems": torch.tensor(list(json.dumps(list(problems.items())).encode()), dtype=torch.uint8)}
+        problems.clear()
+        batches = partial(_sharded, job, reader) if job.settings.shards else reader.batches
+        arrays = collect(batches(data.images, problems), len(data.images), "Reading images")
+        return arrays | {"failed": torch.tensor(sorted(problems), dtype=torch.long)}
 
     with timed("describe"):
         arrays = job.cache.get(digest("describe", content, reader), compute)
-    described = reader.described(arrays, dict(json.loads(bytes(arrays["problems"].tolist()))), content)
+        failed = arrays["failed"].tolist()
+        if failed and not problems:  # An earlier job's failures may have passed, so those files are tried again.
+            again = reader([data.images[row] for row in failed]).problems
+            problems.update({failed[number]: error for number, error in again.items()})
+            arrays = arrays if len(again) == len(failed) else compute()
+    described = reader.described(arrays, problems, content)
     data, kept = drop_unreadable(job, data, described.problems)
     return data, described.subset(kept) if described.problems else described
 
 
-def _sharded(job: Job, reader: Reader, images: Sequence[ImageSource], problems: dict[int, str]) -> Iterator[Arrays]:
+def _sharded(job: Job, reader: Reader, images: Sequence[ImageSource], problems: Problems) -> Iterator[Arrays]:
     chunks = spans(len(images), min(STREAMED_AT_ONCE, -(-len(images) // job.settings.shards)))
     results = map_shards(job.settings, partial(_describe_on, reader), (images[rows] for rows in chunks))
     for rows, (arrays, found) in zip(chunks, results, strict=True):
-        problems.update({rows.start + row: message for row, message in found.items()})
+        problems.update({rows.start + row: error for row, error in found.items()})
         yield arrays
 
 
-def _describe_on(reader: Reader, device: torch.device, images: Sequence[ImageSource]) -> tuple[Arrays, dict[int, str]]:
-    problems: dict[int, str] = {}
+def _describe_on(reader: Reader, device: torch.device, images: Sequence[ImageSource]) -> tuple[Arrays, Problems]:
+    problems: Problems = {}
     batches = replace(reader, device=device).batches(images, problems)
     return {name: values.cpu() for name, values in collect(batches, len(images), "Reading images").items()}, problems
 
 
 @lru_cache(maxsize=REMEMBERED_FILES)
-def _file_digest(path: Path, version: object) -> str | None:
-    return None if _header_problem(path, version) else xxhash.xxh3_128_hexdigest(path.read_bytes())
+def _file_digest(path: Path, version: object) -> str:
+    _check_once(path, version)
+    with reading(path, "cannot be read; check the disk"):
+        return xxhash.xxh3_128_hexdigest(path.read_bytes())
 
 
 def content_digest(images: Sequence[Path | np.ndarray]) -> str:
+    def content(image: Path | np.ndarray) -> object:
+        try:
+            return _file_digest(image, version_of(image)) if isinstance(image, Path) else torch.tensor(image)
+        except UserError:
+            return None
+
     with timed("cache"):
-        return digest(*(_file_digest(x, _version(x)) if isinstance(x, Path) else torch.tensor(x) for x in images))
+        return digest(*map(content, images))
 
 
 def labelled_classes(data: Dataset, path: Path | None) -> list[str]:

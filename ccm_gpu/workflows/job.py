@@ -1,5 +1,8 @@
 """What one command was asked to do: its ordinary arguments, and the config keys that don't shape the model."""
 
+import sys
+import warnings
+from collections.abc import Collection
 from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -11,6 +14,12 @@ from ccm_gpu.model.cache import NO_CACHE, CacheSettings, DiskCache
 from ccm_gpu.model.method import Method
 from ccm_gpu.ops.backend import resolve_device
 from ccm_gpu.svm.exact import LIBRARIES, binary_svc
+
+KEYS_OF_SOME_COMMANDS = {
+    "data.folds": ("crossval", "audit"),
+    "data.use_fold_column": ("crossval", "audit"),
+    "review.target_error": ("demo", "train", "crossval", "evaluate", "predict", "audit"),
+}
 
 
 @dataclass
@@ -59,13 +68,15 @@ class Arguments:
     data: Path | None = None
     test: Path | None = None
     model: Path | None = None
-    images: list[Path] = field(default_factory=list)
+    inputs: list[Path] = field(default_factory=list)  # images, or folders of them
     out: Path | None = None
     overwrite: bool = False
     multirun: bool = False
     label: str | None = None
     path_column: str | None = None
     patient: str | None = None
+    patient_pattern: str | None = None
+    images: Path | None = None
     irma_table: Path | None = None
     backbone: str | None = None
     top: int = 0
@@ -74,9 +85,16 @@ class Arguments:
 class Job:
     """Building one checks the whole config, so a senseless request is refused before any image is read."""
 
-    def __init__(self, arguments: Arguments, config: dict[str, Any]) -> None:
-        silence_parsers()  # here, since a job may run in a process of its own
-        self.arguments, self.config = arguments, config
+    def __init__(self, arguments: Arguments, config: dict[str, Any], given_keys: Collection[str] = ()) -> None:
+        self.warnings: list[str] = []
+        warnings.showwarning = self._show_warning  # here, since a job may run in a process of its own
+        silence_parsers()
+        self.arguments, self.config, self.given_keys = arguments, config, given_keys
+        for key, commands in KEYS_OF_SOME_COMMANDS.items():
+            require(
+                key not in given_keys or arguments.command in commands,
+                f"{key} makes no sense with {arguments.command}, only with {', '.join(commands)}: drop it",
+            )
         self.settings = RunSettings.from_config(config)
         if arguments.model is None:
             self.method = Method.from_config(config).with_backbone(arguments.backbone)
@@ -84,9 +102,21 @@ class Job:
                 self.method.tune or self.settings.review.target_error is None,
                 "review.target_error makes no sense with tune=false, which gives no confidence: drop one of them",
             )
+            has_inner_folds = self.method.tune or arguments.command == "audit" or arguments.multirun
+            require(
+                has_inner_folds or "inner_folds" not in given_keys,
+                "inner_folds makes no sense with tune=false: drop it",
+            )
             if self.method.svm.solver in LIBRARIES:
                 binary_svc(self.method.svm.solver)
         self.device = resolve_device(self.settings.device)
         self.code_tree = CodeTree.from_file(arguments.irma_table) if arguments.irma_table else None
         caches = arguments.multirun if self.settings.cache.enabled is None else self.settings.cache.enabled
         self.cache = DiskCache(self.settings.cache, self.device) if caches else NO_CACHE
+
+    def _show_warning(self, message: Warning | str, *_: Any, **__: Any) -> None:
+        """One line, once. The run's notes repeat it."""
+        line = " ".join(str(message).split())
+        if line not in self.warnings:
+            self.warnings.append(line)
+            print(line, file=sys.stderr)

@@ -9,6 +9,8 @@ from ccm_gpu.data.irma import hedged_codes, is_irma_code
 from ccm_gpu.errors import require
 from ccm_gpu.model.calibration import Calibration
 
+TOO_FEW_TO_PASS = "the training images were too few, or too often wrong, to vouch for an error of {:.1%}"
+
 
 class Prediction(NamedTuple):
     predicted: str | None = None
@@ -42,5 +44,5 @@ def decide(
             threshold = calibration.threshold(target_error)
             columns.append(["yes" if confidence < threshold else "no" for confidence in confidences])
             if all(map(is_irma_code, classes)):
-                columns.append(hedged_codes(classes, probabilities.numpy(), min(threshold, 1)))
+                columns.append(hedged_codes(classes, probabilities.numpy(), min(threshold, 1 - target_error)))
     return [Prediction(*row) for row in zip(*columns, strict=True)]

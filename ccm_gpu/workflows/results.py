@@ -2,6 +2,7 @@
 
 import json
 import sys
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,15 +14,17 @@ import yaml
 
 from ccm_gpu.data.dataset import Dataset
 from ccm_gpu.data.irma import CodeTree, is_irma_code
-from ccm_gpu.data.output import printable
+from ccm_gpu.data.output import printable, write_csv
+from ccm_gpu.errors import require
 from ccm_gpu.model.decision import Term
-from ccm_gpu.model.metrics import balanced_accuracy, calibration_error, risk_coverage, wilson_interval
+from ccm_gpu.model.metrics import balanced_accuracy, calibration_error, error_interval, risk_coverage
 from ccm_gpu.ops.backend import kernels_for
 from ccm_gpu.progress import seconds_by_stage, timed
 from ccm_gpu.report.page import Card, render_page
+from ccm_gpu.workflows.grouping import Grouping
 from ccm_gpu.workflows.job import Job
-from ccm_gpu.workflows.predictions import Prediction, prediction_columns
-from ccm_gpu.workflows.run_folder import METRICS_FILE, write_table
+from ccm_gpu.workflows.predictions import TOO_FEW_TO_PASS, Prediction, prediction_columns
+from ccm_gpu.workflows.run_folder import METRICS_FILE
 
 N_CARDS = 24
 MOST_NAMED = 10  # labels or files in one note
@@ -37,6 +40,7 @@ class Outcome:
     scored_on: str
     data: Dataset  # the images that were predicted
     predictions: list[Prediction]
+    grouping: Grouping  # of those images or, if none has a label, of the training images
     notes: list[str] = field(default_factory=list)
     extra_metrics: dict[str, Any] = field(default_factory=dict)
     suspects: list[tuple[int, float]] | None = None  # rows and scores, most suspect first
@@ -52,10 +56,11 @@ def chosen_settings(terms: Sequence[Term], cost: float) -> dict[str, Any]:
     return {"C": cost, "terms": [*map(described, terms)]}
 
 
-def data_notes(data: Dataset) -> list[str]:
-    if not data.unreadable:
-        return [*data.notes]
-    return [*data.notes, f"Unreadable files left out: {len(data.unreadable)}.", *data.unreadable[:MOST_NAMED]]
+def check_irma_table(job: Job, classes: Sequence[str]) -> None:
+    require(
+        job.code_tree is None or all(map(is_irma_code, classes)),
+        "--irma-table cannot apply: the labels are no IRMA codes; choose their column with --label, or drop it",
+    )
 
 
 def write_results(job: Job, folder: Path, outcome: Outcome) -> dict[str, Any]:
@@ -67,7 +72,8 @@ def write_results(job: Job, folder: Path, outcome: Outcome) -> dict[str, Any]:
     confidence = np.array([one.confidence for one in scored]) if scored and scored[0].confidence is not None else None
     device = job.device
 
-    metrics = _error_figures(labels, correct) | {"scored_on": outcome.scored_on, "n_classes": len(outcome.classes)}
+    metrics = _error_figures(labels, correct, outcome.grouping.groups.numpy()[rows])
+    metrics |= {"scored_on": outcome.scored_on, "n_classes": len(outcome.classes), "grouping": outcome.grouping.figures}
     if confidence is not None:
         metrics["calibration_error"] = calibration_error(confidence, correct)
     metrics |= _review_figures(job, scored, correct) | _irma_figures(job, outcome.classes, labels, scored)
@@ -77,7 +83,7 @@ def write_results(job: Job, folder: Path, outcome: Outcome) -> dict[str, Any]:
         "device": str(device),
         "device_name": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
         "kernels": kernels_for(device),
-        "notes": [*map(printable, outcome.notes)],
+        "notes": [*map(printable, [*outcome.notes, *outcome.grouping.notes, *_review_notes(metrics), *job.warnings])],
         "seconds": seconds_by_stage(),
     }
     config = yaml.safe_dump(job.config | outcome.method, sort_keys=False, allow_unicode=True, default_flow_style=None)
@@ -88,7 +94,7 @@ def write_results(job: Job, folder: Path, outcome: Outcome) -> dict[str, Any]:
             (name, one.predicted, one.confidence, label, *one[2 : len(columns)])
             for name, label, one in zip(data.names, data.labels, predictions, strict=False)
         )
-        write_table(folder / "predictions.csv", ("path", *columns[:2], "label", *columns[2:]), table)
+        write_csv(folder / "predictions.csv", ("path", *columns[:2], "label", *columns[2:]), table)
         page = render_page(
             title=f"ccm-gpu {job.arguments.command}",
             metrics=metrics,
@@ -106,13 +112,14 @@ def write_results(job: Job, folder: Path, outcome: Outcome) -> dict[str, Any]:
     return metrics
 
 
-def _error_figures(labels: list[str], correct: np.ndarray) -> dict[str, Any]:
+def _error_figures(labels: list[str], correct: np.ndarray, groups: np.ndarray) -> dict[str, Any]:
     if not labels:
         return {"error_rate": None, "error_interval": None, "balanced_accuracy": None, "n_images": 0}
     n_errors = int((~correct).sum())
     return {
         "error_rate": n_errors / len(labels),
-        "error_interval": wilson_interval(n_errors, len(labels)),
+        "error_interval": error_interval(correct, groups),
+        "largest_class_error": 1 - max(Counter(labels).values()) / len(labels),
         "balanced_accuracy": balanced_accuracy(labels, correct),
         "n_images": len(labels),
     }
@@ -125,6 +132,18 @@ def _review_figures(job: Job, scored: list[Prediction], correct: np.ndarray) -> 
     marked = np.array([one.review == "yes" for one in scored])
     error = None if marked.all() else float(1 - correct[~marked].mean())
     return {"review": {"target_error": target, "marked_fraction": float(marked.mean()), "error_of_rest": error}}
+
+
+def _review_notes(metrics: dict[str, Any]) -> list[str]:
+    if "review" not in metrics:
+        return []
+    target, marked, error = metrics["review"].values()
+    if error is None:
+        return [f"Every image is marked for review: {TOO_FEW_TO_PASS.format(target)}."]
+    found = f"{marked:.1%} of the images are marked for review, and {error:.1%} of the rest are wrong"
+    if error <= target:
+        return [f"{found}."]
+    return [f"The target error of {target:.1%} was missed: {found}. They may differ from the training images."]
 
 
 def _irma_figures(job: Job, classes: Sequence[str], labels: list[str], scored: list[Prediction]) -> dict[str, Any]:
@@ -164,11 +183,12 @@ def summary(metrics: dict[str, Any]) -> str:
     )
     if irma := metrics.get("hierarchical_error"):
         text += f", {'official' if irma['official'] else 'unofficial'} hierarchical error {irma['score']:.1f}"
-    return text
+    return f"{text}; always guessing the largest class errs on {metrics['largest_class_error']:.1%}"
 
 
 def announce(job: Job, metrics: dict[str, Any]) -> None:
     for note in metrics["notes"]:
-        print(note, file=sys.stderr)
+        if note not in job.warnings:  # those were shown as they came
+            print(note, file=sys.stderr)
     print(summary(metrics))
     print(printable(f"Report: {job.arguments.out}/report.html"), file=sys.stderr)

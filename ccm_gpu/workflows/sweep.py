@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from ccm_gpu.data.atomic import replacing
+from ccm_gpu.data.output import write_csv
 from ccm_gpu.errors import UserError, require
 from ccm_gpu.features.rows import digest
 from ccm_gpu.model.cache import code_version
@@ -19,7 +20,7 @@ from ccm_gpu.report.pictures import draw_sweep
 from ccm_gpu.workflows.inputs import content_digest, list_data
 from ccm_gpu.workflows.job import Arguments, Job
 from ccm_gpu.workflows.results import summary
-from ccm_gpu.workflows.run_folder import METRICS_FILE, SWEEP_FILE, check_run_folder, write_table
+from ccm_gpu.workflows.run_folder import METRICS_FILE, SWEEP_FILE, claim_run_folder
 
 JOB_FILE, TABLE_FILE, PLOT_FILE = "job.json", "sweep.csv", "sweep.png"
 MOST_TRIES = 2  # in one launch; fewer than Ray's four, after which its launcher would abandon the other jobs
@@ -30,8 +31,8 @@ def start_sweep(arguments: Arguments) -> None:
     """Claim RUN. An earlier sweep there goes on if it had the same data and code."""
     run = arguments.out
     assert run is not None
-    datasets = [list_data(arguments, path) for path in (arguments.data, arguments.test) if path]
-    contents = [(d.names, d.labels, d.patients, d.folds, content_digest(d.images)) for d in datasets]
+    datasets = list_data(arguments, (arguments.data, "train" if arguments.test else None), (arguments.test, "test"))
+    contents = [(d.names, d.labels, d.patients.ids, d.folds, content_digest(d.images)) for d in datasets]
     identity = json.dumps(
         {
             "command": arguments.command,
@@ -41,7 +42,7 @@ def start_sweep(arguments: Arguments) -> None:
     )
     marker = run / SWEEP_FILE
     if not marker.exists():
-        check_run_folder(replace(arguments, overwrite=False))
+        claim_run_folder(replace(arguments, overwrite=False))
     elif arguments.overwrite:
         for job_file in run.glob(f"*/{JOB_FILE}"):
             shutil.rmtree(job_file.parent)
@@ -79,12 +80,13 @@ def run_job(
     try:
         require(tries <= MOST_TRIES, f"its worker died {MOST_TRIES} times, perhaps for lack of memory")
         with monitored():
-            outcome = summary(command(Job(replace(arguments, out=folder, overwrite=True), config)))
+            metrics = command(Job(replace(arguments, out=folder, overwrite=True), config, settings))
+        outcome, record["status"] = summary(metrics), "finished"
     except Exception as error:
         if not isinstance(error, UserError | OSError):
             traceback.print_exc()
         outcome = record["status"] = f"failed: {error}"
-        _write_text(folder / JOB_FILE, json.dumps(record))
+    _write_text(folder / JOB_FILE, json.dumps(record))
     print(f"{' '.join(overrides)}: {outcome}", file=sys.stderr)
 
 
@@ -112,7 +114,7 @@ def finish_sweep(run: Path, stopped_by: str = "") -> None:
         for rank, job in enumerate(jobs, start=1)
     ]
     with replacing(run / TABLE_FILE) as partial_file:
-        write_table(partial_file, columns, rows)
+        write_csv(partial_file, columns, rows)
     if scored := [job for job in jobs if job.get("error_rate") is not None]:
         settings = [{key: job["overrides"].get(key, "default") for key in varied} for job in scored]
         with replacing(run / PLOT_FILE) as partial_file:
@@ -123,6 +125,8 @@ def finish_sweep(run: Path, stopped_by: str = "") -> None:
         table.add_row(*(f"{cell:.4f}" if isinstance(cell, float) else str(cell or "") for cell in row[:-1]))
     Console(markup=False, emoji=False, width=None if sys.stdout.isatty() else 240).print(table)
     print(OPTIMISM)
+    for note in dict.fromkeys(note for job in jobs for note in job.get("notes", ())):
+        print(note, file=sys.stderr)
     require(not stopped_by, f"{run}: the launcher stopped early ({stopped_by}); repeat the command to run the rest")
     n_unfinished = sum(job["status"] != "finished" for job in jobs)
     require(

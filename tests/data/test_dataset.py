@@ -6,6 +6,7 @@ import pydicom
 import pytest
 
 from ccm_gpu.data.dataset import load_dataset
+from ccm_gpu.data.listing import Selection
 from ccm_gpu.errors import UserError
 
 IRMA_HEADER = "image_id;irma_code;05_class;05_irma_code_submask;06_class;06_irma_code;07_irma_code;08_irma_code\n"
@@ -24,7 +25,7 @@ def test_class_folders(tmp_path, monkeypatch):
     assert dataset.images[:2] == [tmp_path / "01/a.png", tmp_path / "1/deep/b.JPG"]
     assert dataset.names == ["01/a.png", "1/deep/b.JPG", "\\udce9/c.png"]
     assert dataset.labels == ["01", "1", "\\udce9"]
-    assert dataset.patients is None
+    assert dataset.patients.ids == [None] * 3
     assert dataset.notes == [
         "Files left out because they are not images: 1.",
         "Images left out because they are in no class folder: 1.",
@@ -37,6 +38,10 @@ def test_class_folders(tmp_path, monkeypatch):
         (["notes.txt"], None, "holds no images"),
         (["a.png"], None, "no class folders"),
         (["train/hand/a.png", "test/hand/b.png"], None, "name one of its folders"),
+        (["train/hand/a.png", "test/b.png"], None, "name one of its folders"),
+        (["Train_images/a.png", "val/b.png", "samples/c.png"], None, "name one of its folders"),
+        ([f"patient{n:03}/study1/a.png" for n in range(3)], None, "a folder for each patient"),
+        ([f"{n}/{view}.png" for n in range(4000, 4012) for view in "ab"], None, "a folder for each patient"),
         (["hand/a.png"], "BodyPartExamined", "holds no DICOM files"),
         (["a.dcm"], "BodyPartExamined", "no readable DICOM file"),
         (["a.dcm"], "BodyPartExamine", "not a DICOM tag; name one such as BodyPartExamined"),
@@ -45,7 +50,39 @@ def test_class_folders(tmp_path, monkeypatch):
 def test_folders_that_are_refused(tmp_path, names, label, cause):
     touch(tmp_path, *names)
     with pytest.raises(UserError, match=cause):
-        load_dataset(tmp_path, label)
+        load_dataset(tmp_path, Selection(label))
+
+
+def test_numbered_classes_and_a_class_called_test_are_classes(tmp_path):
+    touch(tmp_path, "test/a.png", *(f"{label}/{n}.png" for label in range(12) for n in range(5)))
+    assert len(set(load_dataset(tmp_path).labels)) == 13
+
+
+def test_folders_that_each_hold_one_patient_are_no_classes_to_learn(tmp_path, write_dicom, picture):
+    for name in ("Ames/1", "Ames/2", "Brook/1", "Cole/1"):
+        write_dicom(tmp_path / name, picture, PatientID=f"id of {name[:-2]}")
+    with pytest.raises(UserError, match=r"a folder for each patient.*--label"):
+        load_dataset(tmp_path)
+    assert len(load_dataset(tmp_path, split="test").images) == 4
+
+
+def test_a_code_is_one_label_whatever_its_meaning_says(tmp_path, write_dicom, picture):
+    codes = [
+        ("SCT", "399348003", "AP"),
+        ("SCT", "399348003", "AP"),
+        ("SCT", "399348003", "antero-posterior"),
+        ("SRT", "R-10206", "Anteroposterior"),  # the same concept in SNOMED's older scheme
+        ("SCT", "399348003", ""),
+        ("99LOCAL", "1", "oblique"),
+        ("99LOCAL", "2", "oblique"),
+    ]
+    for number, values in enumerate(codes):
+        code = pydicom.Dataset()
+        code.CodingSchemeDesignator, code.CodeValue, code.CodeMeaning = values
+        write_dicom(tmp_path / str(number), picture, ViewCodeSequence=[code], BodyPartExamined="HAND")
+    expected = ["AP"] * 5 + ["oblique (99LOCAL:1)", "oblique (99LOCAL:2)"]
+    assert load_dataset(tmp_path, Selection("ViewCodeSequence")).labels == expected
+    assert load_dataset(tmp_path, Selection("BodyPartExamined+ViewCodeSequence")).labels[:5] == ["HAND+AP"] * 5
 
 
 def test_dicom_files_in_class_folders_give_patients(tmp_path, write_dicom, picture):
@@ -54,8 +91,7 @@ def test_dicom_files_in_class_folders_give_patients(tmp_path, write_dicom, pictu
     touch(tmp_path, "hand/4.png", "hand/5.dcm")
     dataset = load_dataset(tmp_path)
     assert dataset.labels == ["foot", "foot", "hand", "hand", "hand"]
-    assert dataset.patients[:3] == ["A", "B", "A"]
-    assert len(set(dataset.patients)) == 4
+    assert dataset.patients.ids == ["a", "b", "a", None, None]
 
 
 @pytest.fixture
@@ -83,19 +119,22 @@ def archive(tmp_path, write_dicom, picture):
     ],
 )
 def test_labels_from_dicom_headers(archive, label, expected):
-    dataset = load_dataset(archive, label)
+    dataset = load_dataset(archive, Selection(label))
     assert dataset.labels == expected
     assert dataset.names == ["s/IM0", "s/IM1", "s/IM2", "s/IM3"]
-    assert dataset.patients == ["A", "A", "B", "1.3"]
-    assert [message.partition(": ")[0] for message in dataset.unreadable] == [str(archive / "s/broken.dcm")]
+    assert dataset.patients.ids == ["a", "a", "b", "study 1.3"]
+    assert [str(error).partition(": ")[0] for error in dataset.left_out] == [str(archive / "s/broken.dcm")]
 
 
-@pytest.mark.parametrize(("studies", "expected"), [(["1.1", "1.1", "1.2"], ["1.1", "1.1", "1.2"]), (["1.1"] * 3, None)])
+@pytest.mark.parametrize(
+    ("studies", "expected"),
+    [(["1.1", "1.1", "1.2"], ["study 1.1", "study 1.1", "study 1.2"]), (["1.1"] * 3, [None] * 3)],
+)
 def test_one_id_for_the_whole_archive_is_no_grouping(tmp_path, write_dicom, picture, studies, expected):
     for index, study in enumerate(studies):
         write_dicom(tmp_path / str(index), picture, Modality="CR", PatientID="SECRET", StudyInstanceUID=study)
-    dataset = load_dataset(tmp_path, "Modality")
-    assert dataset.patients == expected
+    dataset = load_dataset(tmp_path, Selection("Modality"))
+    assert dataset.patients.ids == expected
     (note,) = dataset.notes
     assert "no grouping" in note
     assert "SECRET" not in note
@@ -117,20 +156,18 @@ def test_irma_2009(tmp_path, table, folder):
     assert dataset.labels == [code for _, code, _ in rows]
     assert dataset.images == [tmp_path / folder / name for name in ("17.png", "0018.png", "19.png")]
 
-    dataset = load_dataset(tmp_path / table, label="05_class")
+    dataset = load_dataset(tmp_path / table, Selection("05_class"))
     assert dataset.labels == ["51", "06"]
-    assert dataset.notes == ["Rows left out because their 05_class is \\N (no class): 1."]
+    assert dataset.notes[0] == "Rows left out because their 05_class is \\N (no class): 1."
 
 
 def test_irma_2007(tmp_path):
     tmp_path /= "2007"  # Images are also looked for beside the table's folder.
     tmp_path.mkdir()
     (tmp_path / "codes.txt").write_text("   17 1121-127-700-500\n 1234 1123-211-500-000\n    9 1123-211-500-000\n")
-    with pytest.raises(UserError, match="none of its <image_id>"):
-        load_dataset(tmp_path / "codes.txt")
     touch(tmp_path, "train/17.png", "train/1234.png")
     dataset = load_dataset(tmp_path / "codes.txt")
-    assert dataset.names == ["train/17.png", "train/1234.png", "train/9.png"]
+    assert dataset.names == ["train/17.png", "train/1234.png", "9"]
     assert dataset.labels == ["1121-127-700-500", "1123-211-500-000", "1123-211-500-000"]
 
 

@@ -1,4 +1,4 @@
-from ccm_gpu.data.images import find_images
+from ccm_gpu.data.discovery import find_images
 
 
 def test_folders_give_their_images_in_order_and_named_files_always_come(tmp_path, write_dicom, picture):
@@ -9,7 +9,7 @@ def test_folders_give_their_images_in_order_and_named_files_always_come(tmp_path
         (tmp_path / name).write_text("x")
     write_dicom(tmp_path / images[0], picture)
     write_dicom(tmp_path / "DICOMDIR", picture)
-    found = find_images([tmp_path / "missing", tmp_path, tmp_path / "notes.txt"])
+    found = find_images([tmp_path / "missing", tmp_path, tmp_path / "notes.txt"], {})
     assert list(found) == [tmp_path / name for name in ["missing", *images, "notes.txt"]]
 
 
@@ -26,13 +26,13 @@ def test_links_are_followed_but_not_in_circles(tmp_path):
     }
     for link, target in links.items():
         (tmp_path / link).symlink_to(tmp_path / target)
-    assert list(find_images([tmp_path / "data"])) == [tmp_path / "data/a/x.png", tmp_path / "data/b/x.png"]
+    assert list(find_images([tmp_path / "data"], {})) == [tmp_path / "data/a/x.png", tmp_path / "data/b/x.png"]
 
 
 def test_a_folder_is_listed_only_when_it_is_reached(tmp_path):
     (tmp_path / "b").mkdir()
     (tmp_path / "a.png").touch()
-    found = find_images([tmp_path])
+    found = find_images([tmp_path], {})
     assert next(found).name == "a.png"
     (tmp_path / "b/late.png").touch()
     assert next(found).name == "late.png"

@@ -4,9 +4,11 @@ import os
 import random
 
 import numpy as np
+import openpyxl
+import pytest
 
 from ccm_gpu.data.dataset import load_dataset
-from ccm_gpu.data.output import write_rows
+from ccm_gpu.data.output import write_csv, write_rows, write_workbook
 
 COLUMNS = ["path", "label", "predicted", "score", "patient"]
 
@@ -32,7 +34,9 @@ def test_rows_are_written_as_they_come():
     assert stream.getvalue() == "lines\n1\n2\n"
 
 
-def test_any_name_and_label_comes_back(tmp_path):
+@pytest.mark.parametrize("name", ["suspects.csv", "suspects.xlsx"])
+def test_any_name_and_label_comes_back(tmp_path, name):
+    table = tmp_path / name
     rng = random.Random(0)
     symbols = "=+-@'\",;$é胸1a"
     names = {"".join(rng.choices(symbols + " \t\r\n\\", k=rng.randint(1, 4))) + ".png" for _ in range(300)}
@@ -41,11 +45,21 @@ def test_any_name_and_label_comes_back(tmp_path):
     for name in names:
         (tmp_path / name).touch()
     rows = [[name, label, "x", 0.5, None] for name, label in zip(names, labels, strict=True)]
-    (tmp_path / "suspects.csv").write_bytes(written(rows).encode())
-    dataset = load_dataset(tmp_path / "suspects.csv")
+    (write_csv if table.suffix == ".csv" else write_workbook)(table, dict.fromkeys(COLUMNS, 10), rows)
+    dataset = load_dataset(table)
     assert dataset.images == [tmp_path / name for name in names]
     assert dataset.labels == labels
     assert dataset.names[-1] == "caf\\udce9.png"
+
+
+def test_a_workbook_holds_text_and_a_csv_file_tells_excel_its_encoding(tmp_path):
+    write_workbook(tmp_path / "a.xlsx", dict.fromkeys(COLUMNS, 10), [["é\x01.png", "01", "=1+1", 0.5, None]])
+    _, cells = openpyxl.load_workbook(tmp_path / "a.xlsx").active.iter_rows()
+    assert [cell.value for cell in cells] == ["é\\u0001.png", "01", "=1+1", 0.5, None]
+    assert [cell.number_format for cell in cells] == ["@", "@", "@", "General", "@"] and cells[2].data_type == "s"
+    for text, expected in (("e", b"path\ne\n"), ("é", b"\xef\xbb\xbfpath\n\xc3\xa9\n")):
+        write_csv(tmp_path / "a.csv", ["path"], [[text]])
+        assert (tmp_path / "a.csv").read_bytes() == expected
 
 
 def test_suspects_as_a_spreadsheet_saves_them(tmp_path):
@@ -54,4 +68,4 @@ def test_suspects_as_a_spreadsheet_saves_them(tmp_path):
     dataset = load_dataset(tmp_path / "suspects.csv")
     assert dataset.names == ["=a.png", "=b.png", "c.png"]
     assert dataset.labels == ["+x", "+x", None]
-    assert dataset.patients == ["1", "1", "2"]
+    assert dataset.patients.ids == ["1", "1", "2"]

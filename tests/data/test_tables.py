@@ -1,25 +1,39 @@
+import gzip
+
 import openpyxl
 import pytest
 
 from ccm_gpu.data import tables
 from ccm_gpu.data.dataset import load_dataset
+from ccm_gpu.data.listing import Selection
 from ccm_gpu.errors import UserError
 
 CLEAN = "path,label,patient,fold\nim/a.png,01,p1,0\nim/é b.png,1,p1,0\nim/c.png,NA,p2,1\n"
 
 
 @pytest.fixture
+def tmp_path(tmp_path):
+    """Files are also looked for below a table's parent folder, which must not hold those of other tests."""
+    (tmp_path / "set").mkdir()
+    return tmp_path / "set"
+
+
+@pytest.fixture
 def load(tmp_path):
     def load(text, name="labels.csv", **columns):
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
-        return load_dataset(tmp_path / name, **columns)
+        return load_dataset(tmp_path / name, Selection(**columns))
 
     return load
 
 
 def assert_is_clean(dataset, folder):
     assert dataset.images == [folder / "im/a.png", folder / "im/é b.png", folder / "im/c.png"]
-    assert (dataset.labels, dataset.patients, dataset.folds) == (["01", "1", "NA"], ["p1", "p1", "p2"], ["0", "0", "1"])
+    assert (dataset.labels, dataset.patients.ids, dataset.folds) == (
+        ["01", "1", "NA"],
+        ["p1", "p1", "p2"],
+        ["0", "0", "1"],
+    )
 
 
 @pytest.mark.parametrize(
@@ -73,7 +87,7 @@ def test_spellings_and_repeats_are_merged_and_noted(load):
     dataset = load("path,label\na,Hand\nb,hand\nc, hand\n./a,HAND\nd,fe\u0301mur\ne,fémur\nf,\\N\n")
     assert dataset.names == ["a", "b", "c", "d", "e"]
     assert dataset.labels == ["hand", "hand", "hand", "fémur", "fémur"]
-    assert (dataset.patients, dataset.folds) == (None, None)
+    assert (dataset.patients.ids, dataset.folds) == ([None] * 5, None)
     assert dataset.notes == [
         "Rows left out because their label is \\N (no class): 1.",
         "Rows left out because they repeat an earlier row: 1.",
@@ -81,23 +95,18 @@ def test_spellings_and_repeats_are_merged_and_noted(load):
     ]
 
 
-def test_patients(load):
-    dataset = load("path,label,patient\na,x,P1\nb,x,p1\nc,x,\nd,x,\n")
-    assert dataset.patients[0] == dataset.patients[1]
-    assert len(set(dataset.patients)) == 3
-    assert not set(load("path,label,patient\ne,x,P2\nf,x,p2\ng,x,\nh,x,\n").patients) & set(dataset.patients)
-
-    anonymous = load("path,label,patient,fold\na,x,SECRET,0\nb,y,SECRET,1\n")
-    assert anonymous.patients is None
-    assert "no grouping" in anonymous.notes[0]
-    assert "SECRET" not in anonymous.notes[0]
+def test_a_gzipped_table_with_empty_labels(tmp_path, load):
+    assert_is_clean(load(gzip.compress(CLEAN.encode()), "labels.csv.gz"), tmp_path)
+    assert load("path,label\na,x\nb,\nc\n").labels == ["x", None, None]
+    with pytest.raises(UserError, match="is damaged"):
+        load(gzip.compress(CLEAN.encode())[:-12], "cut.csv.gz")
 
 
 def test_subset(load):
     subset = load(CLEAN).subset([2, 0])
     assert [image.name for image in subset.images] == ["c.png", "a.png"]
     assert subset.names == ["im/c.png", "im/a.png"]
-    assert (subset.labels, subset.patients, subset.folds) == (["NA", "01"], ["p2", "p1"], ["1", "0"])
+    assert (subset.labels, subset.patients.ids, subset.folds) == (["NA", "01"], ["p2", "p1"], ["1", "0"])
 
 
 @pytest.mark.parametrize(
@@ -107,7 +116,7 @@ def test_subset(load):
         ("path,label\n", "lists no image"),
         ("file;finding\na;b\n", "no header with the columns 'path' and 'label' .found: 'file, finding'"),
         ("path,label,Label\na,b,c\n", "two columns named 'label'"),
-        ("title\npath,label\n\na,\n", "row 4 has an empty 'label'"),
+        ("title\npath,label\n\na,\n", "lists no image with a class"),
         ("path,label\n,x\n", "row 2 has no usable 'path'"),
         ("path,label\na,#N/A\n", "row 2 has the spreadsheet error"),
         ("path,label\na,hand, left\n", "row 2 has more cells"),
@@ -137,6 +146,9 @@ def test_other_files_and_limits(tmp_path, load, monkeypatch):
         sparse.truncate(tables.MAX_TABLE_BYTES + 1)
     with pytest.raises(UserError, match="limit of 500 MB"):
         load_dataset(tmp_path / "huge.csv")
+    monkeypatch.setattr(tables, "MAX_TABLE_BYTES", 1000)
+    with pytest.raises(UserError, match="over the limit of"):
+        load(gzip.compress(b"path,label\n" + b"\n" * 2000), "bomb.csv.gz")
 
 
 def test_unifesp(unifesp):

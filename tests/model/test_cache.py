@@ -6,8 +6,11 @@ import pytest
 import torch
 from PIL import Image
 
+from ccm_gpu.data.images import load_scaled
+from ccm_gpu.errors import require
 from ccm_gpu.features.cooccurrence import CountPairs
 from ccm_gpu.features.local import Codebook, LocalDescriber
+from ccm_gpu.model import cache
 from ccm_gpu.model.cache import CacheSettings, DiskCache, cache_folder
 from ccm_gpu.svm.kernels import Kernel
 
@@ -56,13 +59,38 @@ def test_the_key_is_a_files_content_and_not_its_name(work_done, table, tmp_path)
     assert "describe" in work_done(copy)[0]
 
 
+def test_a_failure_to_read_is_not_kept(work_done, table, tmp_path, monkeypatch):
+    def failing(image, side):
+        require(image.name != "03.png", f"{image}: the share is down")
+        return load_scaled(image, side)
+
+    with monkeypatch.context() as patch:
+        patch.setattr("ccm_gpu.features.describe.load_scaled", failing)
+        assert "03.png" not in work_done(table, "data.skip_unreadable=true")[1]
+    assert work_done(table)[1] == work_done(table, "cache.enabled=false")[1]
+
+
+def test_a_new_decoder_gets_new_keys(monkeypatch):
+    versions, before = cache.library_versions(), cache.code_version()
+    assert {"imagecodecs", "tifffile", "faiss-cpu", "pywavelets", "torch"} <= versions.keys()
+    monkeypatch.setattr(cache, "library_versions", lambda: versions | {"imagecodecs": "0"})
+    assert cache.code_version.__wrapped__() != before
+
+
+def test_a_full_passing_store_starts_afresh():
+    store = cache.PassingStore(limit=10)
+    for key in ("aaaa", "bbbb", "cccc", "dddd"):
+        store.put(key, key.encode())
+    assert [*map(store.get, ("aaaa", "bbbb", "cccc", "dddd"))] == [None, None, b"cccc", b"dddd"]
+
+
 def test_the_store_is_private_bounded_and_can_be_cleared(run_cli):
     def stored_bytes():
         return sum(path.stat().st_size for path in cache_folder().rglob("*.val"))
 
-    cache = DiskCache(CacheSettings(gigabytes=0.002), torch.device("cpu"))
+    store = DiskCache(CacheSettings(enabled=True, gigabytes=0.002), torch.device("cpu"))
     for number in range(90):
-        cache.get(str(number), lambda: {"values": torch.zeros(10_000)})
+        store.get(str(number), lambda: {"values": torch.zeros(10_000)})
     assert cache_folder().stat().st_mode & 0o777 == 0o700
     assert 0 < stored_bytes() <= 2_000_000
     assert run_cli("clear-cache")[0] == 0 and stored_bytes() == 0

@@ -84,14 +84,23 @@ def test_paths_arrays_and_tensors_give_the_same_scores(textures, table):
 
 
 @pytest.mark.parametrize("name", ["ccm", None])
-def test_blank_and_tiny_images_two_classes_and_a_class_of_one(name, textures):
+def test_tiny_images_two_classes_and_a_class_of_one(name, textures):
     images, labels = textures
-    odd = [np.zeros((50, 60)), images[0][:20, :20], np.ones((1, 1)), images[1][:1]]
-    model = small(name).fit([*images, *odd], [*labels, "blank", "stripes", "checks", "checks"])
+    odd = [np.eye(50, 60), images[0][:20, :20], np.eye(1, 2), images[1][:1]]
+    model = small(name).fit([*images, *odd], [*labels, "line", "stripes", "checks", "checks"])
     assert np.isfinite(model.predict_proba(odd)).all()
     pair = small(name).fit(images[:2], [7, 3])
     assert pair.predict(images[:2]).tolist() == [7, 3] and pair.decision_function(images[:2]).shape == (2,)
-    assert small(name, tune=False).fit([odd[0], odd[2]], [0, 1]).predict(odd[:1]).shape == (1,)
+
+
+@pytest.mark.parametrize("blank", [np.zeros((50, 60)), np.full((96, 96), 200, np.uint8), np.full((1, 1), 0.3)])
+def test_a_blank_image_is_neither_learned_from_nor_labelled(blank, textures):
+    images, labels = textures
+    with pytest.warns(UserWarning, match="is blank"):
+        model = small().fit([blank, *images], ["rings", *labels])
+    np.testing.assert_array_equal(model.predict_proba(images), small().fit(images, labels).predict_proba(images))
+    with pytest.raises(ccm_gpu.UserError, match="is blank"):
+        model.predict([images[0], blank])
 
 
 def test_grid_search_pipeline_clone_and_pickle(textures):
@@ -139,6 +148,7 @@ def test_scikit_learn_checks_that_need_no_vectors(check):
         ("nctu1", {"svm__degree": 2}, "svm.degree"),
         ("nctu1", {"nctu__features": ["hue"]}, "nctu.features=hue"),
         ("nearest", {"svm__C": 1.0}, "svm.C"),
+        ("fusion", {"name": "ccm"}, "chooses no method"),
     ],
 )
 def test_senseless_settings_are_refused_by_name(name, params, named):

@@ -14,6 +14,7 @@ from ccm_gpu.model.crossval import cross_validate
 from ccm_gpu.model.label_noise import chance_wrong
 from ccm_gpu.model.machines import ExactMachine
 from ccm_gpu.model.splits import linked_groups, stratified_folds
+from ccm_gpu.model.training import train
 
 SMALL = {"device": "cpu", "image_size": 96, "ccm__n_points": 100, "ccm__n_samples": 1000}
 
@@ -22,9 +23,9 @@ SMALL = {"device": "cpu", "image_size": 96, "ccm__n_points": 100, "ccm__n_sample
 def test_folds_keep_groups_whole_and_spread_each_class(seed):
     rng = np.random.default_rng(seed)
     patients = rng.integers(0, 80, 300)
-    labels, fingerprints = torch.tensor(patients % 4), torch.arange(300)
-    fingerprints[7] = fingerprints[8]
-    folds = stratified_folds(labels, linked_groups(fingerprints, patients), 5, seed)
+    labels, originals = torch.tensor(patients % 4), torch.arange(300)
+    originals[8] = 7
+    folds = stratified_folds(labels, linked_groups(originals, patients), 5, seed)
     assert folds[7] == folds[8] and all(len(folds[patients == patient].unique()) <= 1 for patient in range(80))
     assert np.histogram2d(labels, folds, (4, 5))[0].min() >= 8
 
@@ -37,7 +38,7 @@ def test_a_fold_is_scored_by_a_model_that_never_saw_it_or_its_twins(name, textur
     classifier = ccm_gpu.make_classifier(name, **SMALL)
     described = classifier.method.reader(torch.device("cpu"))(images)
     results = cross_validate(
-        classifier.method, described, torch.tensor(labels), torch.arange(37), folds, NO_CACHE, False
+        classifier.method, described, torch.tensor(labels), torch.arange(37) % 36, folds, NO_CACHE, False
     )
     fold = next(results)
     classifier.fit(images[9:36], labels[9:36])
@@ -98,14 +99,58 @@ def test_calibration_finds_the_least_log_loss_and_a_threshold_that_holds():
     best = minimize_scalar(lambda s: log_loss(labels, (s * scores.double()).softmax(1)), bounds=(1, 20))
     sharpness, losses = fit_sharpness(scores, labels)
     assert (sharpness, losses.mean()) == pytest.approx((best.x, best.fun), rel=0.01)
-    calibration = Calibration.fit(scores[:3000], labels[:3000])
+    calibration = Calibration.fit(scores[:3000], labels[:3000], torch.arange(3000))
     confidence, predicted = calibration.probabilities(scores[3000:]).max(1)
     kept = confidence >= calibration.threshold(0.05)
-    assert (predicted != labels[3000:])[kept].float().mean() == pytest.approx(0.05, abs=0.015)
+    assert (predicted != labels[3000:])[kept].float().mean() < 0.05 and kept.float().mean() > 0.3
+
+
+@pytest.mark.parametrize("per_patient", [1, 3])
+def test_the_review_target_holds_for_small_training_sets(per_patient):
+    scores, labels = drawn_from_softmax(9, 12_000)
+    errors, shares = [], []
+    for trial in range(20):
+        rows = torch.arange(300) // per_patient + 300 * trial
+        calibration = Calibration.fit(scores[rows], labels[rows], rows)
+        confidence, predicted = calibration.probabilities(scores[6000:]).max(1)
+        passed = confidence >= calibration.threshold(0.02)
+        errors.append((predicted != labels[6000:])[passed].sum() / passed.sum().clamp(min=1))
+        shares.append(passed.float().mean())
+    assert sum(error <= 0.02 for error in errors) >= 18 and np.mean(shares) > 0.15
+
+
+def test_sure_images_carry_no_guess_through():
+    scores, labels = drawn_from_softmax(150)
+    calibration = Calibration.fit(scores, labels, torch.arange(6000))
+    assert calibration.confidences.min() < 0.7 and calibration.risks.max() < 0.01
+    assert (calibration.threshold(0.02), calibration.threshold(0.3)) == (0.8, 0.5)
+
+
+@pytest.mark.parametrize("per_patient", [1, 6])
+def test_intervals_cover_the_truth_when_a_patients_errors_go_together(per_patient):
+    rng, groups = np.random.default_rng(0), np.arange(360) // per_patient
+    trials = ((rng.random(360)[groups] > 0.2) for _ in range(400))
+    ends = np.array([metrics.error_interval(correct, groups) for correct in trials])
+    assert 0.92 <= ((ends[:, 0] <= 0.2) & (ends[:, 1] >= 0.2)).mean() <= 0.98
+    assert metrics.error_interval(np.ones(360, bool), groups) == metrics.wilson_interval(0, 360 / per_patient)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"tune": False}, {"svm__solver": "linear"}, {"svm__solver": "linear", "tune": False}]
+)
+def test_an_audit_cleans_every_training_image(settings, textures, monkeypatch):
+    monkeypatch.setattr("ccm_gpu.model.training.MOST_SEARCHED_IMAGES", 20)
+    judged = []
+    monkeypatch.setattr("ccm_gpu.model.training.chance_wrong", lambda *a: judged.append(len(a[1])) or chance_wrong(*a))
+    method = ccm_gpu.make_classifier("ccm", **SMALL, **settings).method
+    described = method.reader(torch.device("cpu"))(textures[0])
+    train(method, described, torch.arange(36) % 3, torch.arange(36), clean=True)
+    assert judged == [36, 36]
 
 
 def test_a_few_right_answers_give_no_certainty():
-    assert Calibration.fit(torch.eye(2).repeat(2, 1), torch.tensor([0, 1, 0, 1])).confidences[0] == pytest.approx(5 / 6)
+    calibration = Calibration.fit(torch.eye(2).repeat(2, 1), torch.tensor([0, 1, 0, 1]), torch.arange(4))
+    assert calibration.confidences[0] == pytest.approx(5 / 6)
 
 
 @pytest.mark.parametrize("n_targets", [7, 1])  # any other class, or always one look-alike

@@ -18,6 +18,7 @@ METRICS = {
     "error_rate": 0.25,
     "error_interval": [0.046, 0.699],
     "balanced_accuracy": 0.75,
+    "largest_class_error": 0.5,
     "n_images": 4,
     "scored_on": "test images",
     "method": "ccm",

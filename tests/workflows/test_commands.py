@@ -16,7 +16,7 @@ QUICK = ("method=ccm", "image_size=96", "ccm.n_points=150", "ccm.n_samples=2000"
 
 
 def rows_of(source):
-    return list(csv.DictReader(io.StringIO(source if isinstance(source, str) else source.read_text("utf-8"))))
+    return list(csv.DictReader(io.StringIO(source if isinstance(source, str) else source.read_text("utf-8-sig"))))
 
 
 def metrics_of(run):
@@ -49,7 +49,8 @@ def test_train_reports_test_error_unseen_labels_and_overlap(run_cli, table, tmp_
     metrics = metrics_of(tmp_path / "run")
     assert status == 0 and "11.1%" in out and "unseen in training" in err and "overlap" in err
     assert (metrics["error_rate"], metrics["n_images"], metrics["unseen_labels"]) == (1 / 9, 9, ["new"])
-    assert metrics["overlap"] == {"patients": 1, "identical_images": 1} and metrics["seconds"]["describe"] > 0
+    assert metrics["overlap"] == {"patients": 1, "identical_images": 1, "copies": 1}
+    assert "largest class errs on 66.7%" in out and metrics["seconds"]["describe"] > 0
     assert {row["confidence"] for row in rows_of(tmp_path / "run/predictions.csv")} == {""}
     assert yaml.safe_load((tmp_path / "run/config.yaml").read_text())["ccm"]["n_points"] == 150
 
@@ -91,7 +92,7 @@ def test_irma_codes_get_a_hierarchical_error_and_stars(run_cli, table, tmp_path)
         return {"label": f"1121-110-41{number % 2 + 1}-700" if row["label"] == "stripes" else "1121-120-500-700"}
 
     data = rewritten(table, tmp_path / "a.csv", code)
-    status, out, _ = run_cli("crossval", data, "--out", tmp_path / "run", *QUICK, "review.target_error=0")
+    status, out, _ = run_cli("crossval", data, "--out", tmp_path / "run", *QUICK, "review.target_error=0.3")
     metrics, rows = metrics_of(tmp_path / "run"), rows_of(tmp_path / "run/predictions.csv")
     assert status == 0 and "unofficial" in out and 0 < metrics["hierarchical_error"]["mean"] < metrics["error_rate"]
     assert any(row["hedged_code"] == "1121-110-41*-700" and row["review"] == "yes" for row in rows)
@@ -159,6 +160,20 @@ def test_bad_files_are_listed_at_once_or_skipped(run_cli, table, tmp_path):
         ("train TABLE --out run +svm.colour=1", "svm.colour"),
         ("train TABLE --out run ~svm", "only a cue"),
         ("train TABLE --out run method=null", "method=null"),
+        ("train TABLE --out run name=ccm", "use method=ccm"),
+        ("train TABLE --out run experiment=bag method=fusion", "variant of ccm"),
+        ("train TABLE --out run data.folds=3", "only with crossval"),
+        ("train TABLE --out run tune=false inner_folds=3", "inner_folds"),
+        ("train TABLE --out run --patient-pattern nobody(.)", "matches no image"),
+        ("train TABLE --out run --patient-pattern [", "no regular expression"),
+        ("train TABLE --out run --patient-pattern png", "no group"),
+        ("train TABLE --out run --patient patient --patient-pattern (.)", "not both"),
+        ("train TABLE --out run --images nowhere", "is no folder"),
+        ("predict MODEL MODEL x.png", "second MODEL"),
+        ("predict MODEL x.png MODEL/model.safetensors", "second MODEL"),
+        ("predict MODEL x.png --overwrite", "needs --out"),
+        ("similar MODEL x.png --in TABLE review.target_error=0.1", "review.target_error"),
+        ("clear-cache seed=1", "seed=1"),
         ("train TABLE --out run -m svm.CC=1,2", "svm.CC"),
         ("train TABLE --out run hydra.mode=MULTIRUN seed=1,2", "-m"),
         ("predict MODEL TABLE --out MODEL/predictions.csv", "--overwrite"),

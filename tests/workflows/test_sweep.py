@@ -7,6 +7,7 @@ import pytest
 from ccm_gpu import launch
 from ccm_gpu.cli import main
 from ccm_gpu.features.describe import Reader
+from ccm_gpu.model.cache import passing_store
 
 
 @pytest.fixture(autouse=True)
@@ -33,7 +34,8 @@ def test_the_table_ranks_the_jobs_in_a_run_of_any_name(few_phantoms, tmp_path, m
     assert [row["rank"] for row in rows] == ["1", "2", "3", "4"]
     assert (run / "sweep.png").read_bytes().startswith(b"\x89PNG")
     assert "optimistic" in capsys.readouterr().out
-    assert {path.name for path in tmp_path.iterdir()} == {"é,${x}", "cache"}
+    assert {path.name for path in tmp_path.iterdir()} == {"é,${x}"}  # and no cache in the home
+    assert {json.loads(path.read_text())["status"] for path in run.glob("*/job.json")} == {"finished"}
 
 
 def test_a_failed_job_is_reported_and_the_rest_go_on(few_phantoms, tmp_path, capsys):
@@ -77,7 +79,7 @@ def test_the_cache_saves_work_and_changes_no_result(few_phantoms, tmp_path, monk
     readings, batches = [], Reader.batches
     monkeypatch.setattr(Reader, "batches", lambda *arguments: readings.append(1) or batches(*arguments))
     predictions = {}
-    for enabled, n_readings in (("true", 1), ("false", 4)):
+    for enabled, n_readings in (("true", 1), ("null", 1), ("false", 4)):
         readings.clear()
         words = ["ccm.n_points=100", "ccm.n_clusters=4,6", "svm.C=0.1,10", "data.folds=2", f"cache.enabled={enabled}"]
         assert sweep(few_phantoms, tmp_path / enabled, *words, method="ccm") == 0
@@ -86,5 +88,6 @@ def test_the_cache_saves_work_and_changes_no_result(few_phantoms, tmp_path, monk
             (row["ccm.n_clusters"], row["svm.C"]): (tmp_path / enabled / row["run"] / "predictions.csv").read_text()
             for row in table(tmp_path / enabled)
         }
-    assert predictions["true"] == predictions["false"]
+    assert predictions["true"] == predictions["null"] == predictions["false"]
+    assert passing_store.cache_info().currsize == 0
     assert len(set(predictions["true"].values())) > 1

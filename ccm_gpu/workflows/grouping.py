@@ -1,0 +1,89 @@
+"""Which images stay together, and what a run says about that: its grouping, and the overlap of training and test."""
+
+import re
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+
+from ccm_gpu.data.dataset import Dataset
+from ccm_gpu.data.patients import Ids, header_patients
+from ccm_gpu.features.copies import find_originals
+from ccm_gpu.features.rows import Rows
+from ccm_gpu.model.splits import linked_groups
+from ccm_gpu.progress import timed
+
+_PATIENT_IN_PATH = re.compile(r"(patient|subject|sub|pat)[-_ ]?(?=\d)", re.IGNORECASE)
+
+
+class Grouping(NamedTuple):
+    groups: Tensor  # of each image
+    figures: dict[str, Any]
+    notes: list[str]
+
+
+def group_images(data: Dataset, identity: Rows, n_folds: int | None = None) -> Grouping:
+    """Link the images by patient and as copies. `n_folds` is given if the groups will be split."""
+    with timed("copies"):
+        originals = find_originals(identity)
+    groups, source = linked_groups(originals, data.patients.ids), data.patients.source
+    sizes, n_copies = groups.bincount(), len(originals) - len(originals.unique())
+    figures = {
+        "by": source or None,
+        "n_groups": len(groups.unique()),
+        "n_copies": n_copies,
+        "largest": int(sizes.max()),
+    }
+    counts = f"{len(groups):,} images form {figures['n_groups']:,} groups; copies of another image: {n_copies:,}."
+    notes = [f"Grouped by {source}, and as copies: {counts}" if source else f"{_no_patients(data)} {counts}"]
+    if source and (n_unknown := data.patients.ids.count(None)):
+        notes.append(f"Images without a patient, each of which stands alone: {n_unknown:,}.")
+    for group in (sizes > max(len(groups) / n_folds, 1)).nonzero()[:, 0].tolist() if n_folds else ():
+        notes.append(
+            f"The group of {data.names[group]} holds {sizes[group]:,} of the {len(groups):,} images, which is too "
+            f"large for one of {n_folds} folds. It stays whole, so the error may be far too high; check its patient id."
+        )
+    return Grouping(groups, figures, notes)
+
+
+def _no_patients(data: Dataset) -> str:
+    remedy = "Give a patient column or --patient-pattern."
+    if match := _PATIENT_IN_PATH.search(data.names[0]):
+        remedy = f"The paths seem to name them: add --patient-pattern '{match[0]}(\\d+)'."
+    return f"Could not group by patient, as none is known; if one has several images, the error is too low. {remedy}"
+
+
+def overlap(training: Dataset, test: Dataset, identities: tuple[Rows, Rows]) -> tuple[dict[str, Any], list[str]]:
+    """The patients in both sets, or None if that cannot be known, and the test images that training has seen."""
+    of_training, of_test = (identity.take() for identity in identities)
+    both = Rows({name: torch.cat([of_test[name], of_training[name]]) for name in of_test}, identities[0].device)
+    with timed("copies"):
+        originals = find_originals(both, n_asked=len(test.images))
+    n_copies = int(torch.isin(originals[: len(test.images)], originals[len(test.images) :]).sum())
+    n_identical = int(torch.isin(of_test["fingerprints"], of_training["fingerprints"]).sum())
+    n_patients = _shared_patients(training, test)
+    notes = []
+    if n_patients or n_copies:
+        notes.append(
+            "Training and test data overlap, so the error is optimistic. "
+            f"Patients in both: {'unknown' if n_patients is None else f'{n_patients:,}'}. "
+            f"Test images that are copies of a training image: {n_copies:,}."
+        )
+    elif n_patients is None:
+        notes.append("Whether training and test data share patients is unknown, for lack of ids that both have.")
+    return {"patients": n_patients, "identical_images": n_identical, "copies": n_copies}, notes
+
+
+def _shared_patients(training: Dataset, test: Dataset) -> int | None:
+    def count(first: Ids, second: Ids) -> int:
+        return len(set(first) & set(second) - {None})
+
+    n_shared, scheme = count(training.patients.ids, test.patients.ids), training.patients.scheme
+    if n_shared or (scheme and scheme == test.patients.scheme):
+        return n_shared
+    if not all(isinstance(data.images[0], Path) for data in (training, test)):
+        return None
+    # A table's ids, such as an audit's made-up ones, may mean nothing to the other set, while the headers' do.
+    first, second = (header_patients(data.images)[0] for data in (training, test))
+    return count(first, second) or (0 if all(first) and all(second) else None)
