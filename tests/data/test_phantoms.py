@@ -21,7 +21,7 @@ def test_the_demo_set_can_be_learned_but_not_perfectly(tmp_path):
     train, test = map(load_dataset, write_phantoms(tmp_path / "new", seed=0))
     assert Counter(train.labels) == dict.fromkeys(PARTS, 40)
     assert Counter(test.labels) == dict.fromkeys(PARTS, 20)
-    assert not set(train.patients) & set(test.patients)
+    assert not set(train.patients.ids) & set(test.patients.ids)
 
     def features(dataset):
         images = (np.asarray(Image.open(path).resize((64, 64))) for path in dataset.images)
