@@ -69,7 +69,7 @@ def check_image(path: str | os.PathLike) -> None:
 @contextmanager
 def _open_file(path: str | os.PathLike, header_only: bool = False) -> Iterator[Opened]:
     with reading(path, "is damaged or cut short; copy or export it again"):
-        path = Path(path)
+        path = path if isinstance(path, Path) else Path(path)  # parsing it again would show on small files
         status = path.stat()
         require(stat.S_ISREG(status.st_mode), "is not a regular file; name an image file")  # A pipe would block.
         # Each system call hands the GIL to another thread, which costs much on many cores. These sizes save several.

@@ -6,11 +6,12 @@ small sketch of each, the slopes point the same way wherever both have one. Only
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 from torch.nn import functional
 
 from ccm_gpu.features.rows import Arrays, Rows, sample_rows
+from ccm_gpu.ops.canvas import area_means, stretch
+from ccm_gpu.ops.words import to_bytes
 from ccm_gpu.parallel import map_on, spans
 
 SKETCH_SIDE = 64
@@ -25,11 +26,9 @@ CELL_SIZE, SEARCHED_CELLS = 128, 12
 COMPARED_AT_ONCE = 64
 
 
-def sketch(pixels: np.ndarray) -> np.ndarray:
-    """A square of bytes that fills their range, from an image (H, W) of bytes or float32."""
-    small = np.asarray(Image.fromarray(pixels).resize((SKETCH_SIDE,) * 2, Image.Resampling.BILINEAR, reducing_gap=1))
-    low, high = float(small.min()), float(small.max())
-    return ((small - np.float32(low)) * np.float32(255 / ((high - low) or 1)) + 0.5).astype(np.uint8)
+def sketch(images: Tensor, sizes: Tensor) -> Tensor:
+    """Squares of bytes (B, SKETCH_SIDE, SKETCH_SIDE) that fill their range, from a canvas."""
+    return to_bytes(stretch(area_means(images, sizes, SKETCH_SIDE)))[:, 0]
 
 
 def components(n_rows: int, links: Tensor) -> Tensor:

@@ -50,7 +50,7 @@ class Described:
 class _Loaded(NamedTuple):
     canvases: list[tuple[list[int], Tensor]]  # each with the rows of the batch that it holds
     sizes: Tensor
-    identity: Arrays
+    fingerprints: Tensor
 
 
 @dataclass(frozen=True)
@@ -108,10 +108,7 @@ class Reader:
             if own := [row for row, image in enumerate(pixels) if image.dtype == dtype]:
                 canvases.append((own, pack([pixels[row] for row in own], self.device.type == "cuda")[0]))
         sizes = torch.tensor([image.shape for image in pixels])
-        identity = {"fingerprints": torch.tensor([*map(_fingerprint, pixels)])}
-        if self.sketches:
-            identity["sketches"] = torch.from_numpy(np.stack([*map(sketch, pixels)]))
-        return _Loaded(canvases, sizes, identity)
+        return _Loaded(canvases, sizes, torch.tensor([*map(_fingerprint, pixels)]))
 
     def _describe(self, loaded: _Loaded) -> Arrays:
         parts = [(rows, stretch(canvas.to(self.device, non_blocking=True))) for rows, canvas in loaded.canvases]
@@ -120,7 +117,9 @@ class Reader:
             canvas = canvas.new_zeros(len(loaded.sizes), 1, *loaded.sizes.amax(0).tolist())
             for rows, part in parts:
                 canvas[rows, :, : part.shape[2], : part.shape[3]] = part
-        arrays = dict(loaded.identity)
+        arrays = {"fingerprints": loaded.fingerprints} | (
+            {"sketches": sketch(canvas, loaded.sizes)} if self.sketches else {}
+        )
         for number, describer in enumerate(self._distinct):
             arrays |= {f"{number}/{name}": values for name, values in describer(canvas, loaded.sizes).items()}
         return arrays

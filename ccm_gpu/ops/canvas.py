@@ -93,6 +93,24 @@ def by_size(images: Tensor, sizes: Tensor) -> Iterator[tuple[list[int], Tensor]]
         yield rows, images[:, :, :height, :width][rows]
 
 
+@fused("numba")
+def area_means(images: Tensor, sizes: Tensor, side: int) -> Tensor:
+    """Cut every image of a canvas into `side` x `side` equal areas, and give their mean grey values (B, 1, side, side).
+
+    >>> area_means(torch.tensor([[[[0.0, 3, 9, 5]]]]), torch.tensor([[1, 3]]), 2)[0, 0]
+    tensor([[1., 7.],
+            [1., 7.]])
+    """
+
+    def weights(lengths: Tensor, n_pixels: int) -> Tensor:
+        step = lengths.to(images.device)[:, None, None, None] / side
+        starts = torch.arange(side, device=images.device)[:, None] * step
+        pixels = torch.arange(n_pixels, device=images.device)
+        return ((starts + step).minimum(pixels + 1) - starts.maximum(pixels)).clamp(min=0) / step
+
+    return weights(sizes[:, 0], images.shape[2]) @ images @ weights(sizes[:, 1], images.shape[3]).mT
+
+
 def resize_each(images: Tensor, sizes: Tensor, size: tuple[int, int]) -> Tensor:
     """Scale every image of a canvas to `size`, whatever its aspect ratio."""
     return torch.cat(

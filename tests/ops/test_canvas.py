@@ -1,6 +1,7 @@
+import pytest
 import torch
 
-from ccm_gpu.ops.canvas import pack, scale_longer_side, stretch
+from ccm_gpu.ops.canvas import area_means, pack, scale_longer_side, stretch
 
 
 def test_bytes_and_floats_of_one_picture_stretch_to_the_same_bits(device):
@@ -16,3 +17,12 @@ def test_scaling_keeps_the_aspect_ratio_and_a_blank_image_blank():
     assert scaled.shape == (358, 512)
     assert not stretch(scaled[None, None]).any()
     assert scale_longer_side(torch.rand(1, 5000), 512).shape == (1, 512)
+
+
+@pytest.mark.parametrize("side", [1, 4, 16])
+def test_area_means_equal_those_of_a_finer_grid(side, back_end):
+    images, sizes = torch.rand(3, 1, 13, 11, generator=torch.Generator().manual_seed(0)), [[13, 7], [2, 11], [8, 8]]
+    means = area_means(images.to(back_end), torch.tensor(sizes), side).cpu()
+    for image, (height, width), found in zip(images, sizes, means, strict=True):
+        fine = image[0, :height, :width].repeat_interleave(side, 0).repeat_interleave(side, 1)
+        torch.testing.assert_close(found[0], fine.view(side, height, side, width).mean((1, 3)))
