@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from ccm_gpu import ops
-    from ccm_gpu.data.images import read_image
+    from ccm_gpu.classifier.estimator import load, save
+    from ccm_gpu.cli.methods import make_classifier
+    from ccm_gpu.data.images.reader import read_image
     from ccm_gpu.errors import UserError
-    from ccm_gpu.methods import make_classifier
-    from ccm_gpu.model.estimator import load, save
     from ccm_gpu.svm.estimator import KernelSVC
 
 __all__ = ["KernelSVC", "UserError", "load", "make_classifier", "ops", "read_image", "save"]
@@ -16,10 +16,10 @@ __all__ = ["KernelSVC", "UserError", "load", "make_classifier", "ops", "read_ima
 _HOMES = {
     "KernelSVC": "svm.estimator",
     "UserError": "errors",
-    "load": "model.estimator",
-    "make_classifier": "methods",
-    "read_image": "data.images",
-    "save": "model.estimator",
+    "load": "classifier.estimator",
+    "make_classifier": "cli.methods",
+    "read_image": "data.images.reader",
+    "save": "classifier.estimator",
 }
 
 

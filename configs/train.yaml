@@ -1,4 +1,4 @@
-# The config of the commands that train. The defaults are those of Method, in model/method.py, and of each cue.
+# The config of the commands that train. The defaults are those of Method, in classifier/method.py, and of each cue.
 defaults:
   - apply
   - ccm_gpu_method

@@ -20,10 +20,10 @@ from sklearn.cluster import KMeans
 
 import ccm_gpu
 from ccm_gpu import cli
-from ccm_gpu.data.dataset import Dataset, load_dataset
-from ccm_gpu.model.cache import NO_CACHE
-from ccm_gpu.model.encoder import Encoder
+from ccm_gpu.data.datasets.dataset import Dataset, load_dataset
+from ccm_gpu.features.encoder import Encoder
 from ccm_gpu.ops.backend import resolve_device
+from ccm_gpu.runtime.cache import NO_CACHE
 
 METHODS = {
     "ccm": ["method=ccm"],

@@ -14,7 +14,7 @@ from PIL import Image
 from workload import write_dicom
 
 import ccm_gpu
-from ccm_gpu.data.dataset import Dataset, load_dataset
+from ccm_gpu.data.datasets.dataset import Dataset, load_dataset
 
 CHANGED = 0.15
 LOOK_ALIKES = [

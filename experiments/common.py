@@ -15,9 +15,9 @@ from typing import Any, NamedTuple
 import psutil
 
 from ccm_gpu import cli
-from ccm_gpu.data.dataset import Dataset
+from ccm_gpu.data.datasets.dataset import Dataset
 from ccm_gpu.data.output import write_csv
-from ccm_gpu.model.metrics import wilson_interval
+from ccm_gpu.learning.metrics import wilson_interval
 
 CCM_GPU = (sys.executable, "-m", "ccm_gpu")
 

@@ -8,8 +8,8 @@ from common import print_table
 from PIL import Image
 
 import ccm_gpu
-from ccm_gpu.data.dataset import load_dataset
-from ccm_gpu.parallel import parallel_map
+from ccm_gpu.data.datasets.dataset import load_dataset
+from ccm_gpu.runtime.threads import parallel_map
 
 METHODS = ("ccm", "ccm_lbp", "ccm_virtual", "ccm_rotation", "ccm_scale", "fusion")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from common import duration, error_of, parse, print_table, run
 
-from ccm_gpu.methods import config_names
+from ccm_gpu.cli.methods import config_names
 from ccm_gpu.report.pictures import draw_curves
 
 # The error rates that the papers report for the 1,000 test images of IRMA 2005.

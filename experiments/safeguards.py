@@ -16,10 +16,10 @@ from PIL import Image, ImageOps
 from torch.nn import functional
 
 import ccm_gpu
-from ccm_gpu.data.dataset import Dataset, load_dataset
+from ccm_gpu.data.datasets.dataset import Dataset, load_dataset
 from ccm_gpu.features.copies import find_originals, first_equal
-from ccm_gpu.features.describe import Reader
-from ccm_gpu.features.rows import Rows
+from ccm_gpu.features.extractor import Reader
+from ccm_gpu.runtime.rows import Rows
 
 CPU = torch.device("cpu")
 TARGET, N_TRIALS = 0.02, 20

@@ -14,17 +14,17 @@ from sklearn.svm import SVC
 from workload import Workload
 
 import ccm_gpu
-from ccm_gpu.data.dataset import load_dataset
-from ccm_gpu.data.images import load_pixels
-from ccm_gpu.features.rows import batch_size
-from ccm_gpu.model.cache import NO_CACHE
-from ccm_gpu.model.encoder import Encoder, encode
+from ccm_gpu.data.datasets.dataset import load_dataset
+from ccm_gpu.data.images.reader import load_pixels
+from ccm_gpu.features.encoder import Encoder, encode
 from ccm_gpu.ops import cooccurrence, intersection_kernel, relational_features, salient_points
 from ccm_gpu.ops.canvas import pack, resize_each, stretch
-from ccm_gpu.ops.gabor import gabor_features
-from ccm_gpu.ops.gradients import gradient_descriptors
-from ccm_gpu.ops.words import nearest_words, to_bytes
-from ccm_gpu.parallel import map_on, parallel_map, spans
+from ccm_gpu.ops.dense.gradients import gradient_descriptors
+from ccm_gpu.ops.nctu.gabor import gabor_features
+from ccm_gpu.ops.setia.words import nearest_words, to_bytes
+from ccm_gpu.runtime.cache import NO_CACHE
+from ccm_gpu.runtime.rows import batch_size
+from ccm_gpu.runtime.threads import map_on, parallel_map, spans
 from ccm_gpu.svm.exact import class_signs, solve_exact
 
 Row = list[str]

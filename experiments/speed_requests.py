@@ -11,9 +11,9 @@ from common import CCM_GPU, best_seconds, duration, measure, print_table, write_
 from workload import KINDS, Workload
 
 import ccm_gpu
-from ccm_gpu.data.dataset import load_dataset
-from ccm_gpu.data.images import load_pixels
-from ccm_gpu.parallel import parallel_for
+from ccm_gpu.data.datasets.dataset import load_dataset
+from ccm_gpu.data.images.reader import load_pixels
+from ccm_gpu.runtime.threads import parallel_for
 
 COUNTS = (1, 100, 10_000)
 REQUESTS = (

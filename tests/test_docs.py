@@ -13,8 +13,8 @@ import pytest
 import yaml
 
 from ccm_gpu import cli
+from ccm_gpu.cli.methods import compose, config_names
 from ccm_gpu.features import CUES
-from ccm_gpu.methods import compose, config_names
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from ccm_gpu.model.metrics import wilson_interval
+from ccm_gpu.learning.metrics import wilson_interval
 
 EXPERIMENTS = Path(__file__).parents[1] / "experiments"
 

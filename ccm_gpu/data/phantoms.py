@@ -12,7 +12,7 @@ import numpy as np
 from PIL import Image
 
 from ccm_gpu.data.output import write_csv
-from ccm_gpu.parallel import parallel_map
+from ccm_gpu.runtime.threads import parallel_map
 
 Point = tuple[float, float]
 Knot = tuple[float, float, float]  # x, y and radius.

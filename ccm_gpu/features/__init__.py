@@ -1,10 +1,10 @@
 """Cues: the ways to turn an image into vectors. A new cue is one class, listed here under its config key."""
 
-from ccm_gpu.features.cooccurrence import CooccurrenceCue
 from ccm_gpu.features.cue import Cue
-from ccm_gpu.features.fisher import RelationalCue, SteeredCue, UprightCue
-from ccm_gpu.features.pretrained import PretrainedCue
-from ccm_gpu.features.whole_image import LayoutCue, NctuCue, ThumbnailCue
+from ccm_gpu.features.cues.cooccurrence import CooccurrenceCue
+from ccm_gpu.features.cues.fisher import RelationalCue, SteeredCue, UprightCue
+from ccm_gpu.features.cues.pretrained.cue import PretrainedCue
+from ccm_gpu.features.cues.whole_image import LayoutCue, NctuCue, ThumbnailCue
 
 CUES: dict[str, type[Cue]] = {
     "ccm": CooccurrenceCue,

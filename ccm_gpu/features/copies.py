@@ -9,10 +9,10 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ccm_gpu.features.rows import Arrays, Rows, sample_rows
 from ccm_gpu.ops.canvas import area_means, stretch
-from ccm_gpu.ops.words import to_bytes
-from ccm_gpu.parallel import map_on, spans
+from ccm_gpu.ops.setia.words import to_bytes
+from ccm_gpu.runtime.rows import Arrays, Rows, sample_rows
+from ccm_gpu.runtime.threads import map_on, spans
 
 SKETCH_SIDE = 64
 FAINT_SLOPE = 6.0  # grey levels; slopes under this count less, as compression turns them

@@ -9,7 +9,7 @@ from typing import ClassVar, NamedTuple, Protocol, Self
 
 from torch import Tensor
 
-from ccm_gpu.features.rows import Arrays, Rows
+from ccm_gpu.runtime.rows import Arrays, Rows
 
 
 class Describer(Protocol):

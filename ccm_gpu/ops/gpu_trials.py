@@ -52,7 +52,7 @@ def triton_fault(device: torch.device) -> str:
 
 def _triton_is_right(device: torch.device) -> bool:
     """Run the kernel that asks most of the card: the one with assembly."""
-    from ccm_gpu.ops.intersection_triton import sum_of_distances
+    from ccm_gpu.ops.svm.intersection_triton import sum_of_distances
 
     ones = torch.ones(1, 64, dtype=torch.uint8, device=device)
     with torch.cuda.device(device.index if device.type == "cuda" else -1):

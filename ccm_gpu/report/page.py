@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ccm_gpu.data.images import ImageSource
+from ccm_gpu.data.images.reader import ImageSource
 from ccm_gpu.errors import UserError
-from ccm_gpu.parallel import parallel_map
 from ccm_gpu.report.confusion import tabulate
 from ccm_gpu.report.thumbnails import thumbnail_uri
+from ccm_gpu.runtime.threads import parallel_map
 
 MAX_CARDS = 60
 THUMBNAIL_SIDE = 192

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ccm_gpu.data.images import ImageSource
+from ccm_gpu.data.images.reader import ImageSource
 from ccm_gpu.report.thumbnails import thumbnail
 
 if TYPE_CHECKING:

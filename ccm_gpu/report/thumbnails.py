@@ -7,10 +7,10 @@ import numpy as np
 import torch
 from PIL import Image
 
-from ccm_gpu.data.images import ImageSource, load_reduced
-from ccm_gpu.data.pixels import to_float
+from ccm_gpu.data.images.pixels import to_float
+from ccm_gpu.data.images.reader import ImageSource, load_reduced
 from ccm_gpu.ops.canvas import stretch
-from ccm_gpu.ops.words import to_bytes
+from ccm_gpu.ops.setia.words import to_bytes
 
 
 def thumbnail(source: ImageSource, side: int) -> Image.Image:

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from ccm_gpu.errors import UserError, require
-from ccm_gpu.ops.smo import smo
-from ccm_gpu.parallel import map_on
+from ccm_gpu.ops.svm.smo import smo
+from ccm_gpu.runtime.threads import map_on
 
 DEFAULT_C = 10.0
 TOLERANCE = 1e-3

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from ccm_gpu.errors import require, require_choice
-from ccm_gpu.ops.intersection import PackedCounts, intersection_kernel, pack_counts, packed_intersection
-from ccm_gpu.parallel import spans
+from ccm_gpu.ops.svm.intersection import PackedCounts, intersection_kernel, pack_counts, packed_intersection
+from ccm_gpu.runtime.threads import spans
 
 KERNELS = ("intersection", "linear", "hellinger", "poly", "rbf", "l1_rbf")
 DEGREE = 3

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ccm_gpu.ops.smo import smo
-from ccm_gpu.progress import progress_bar
+from ccm_gpu.ops.svm.smo import smo
+from ccm_gpu.runtime.progress import progress_bar
 from ccm_gpu.svm.exact import coefficient_bounds
 
 BLOCK_SIZE = 256

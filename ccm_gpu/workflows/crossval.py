@@ -6,19 +6,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ccm_gpu.data.dataset import Dataset
+from ccm_gpu.classifier.crossval import cross_validate
+from ccm_gpu.curation.label_noise import chance_wrong
+from ccm_gpu.data.datasets.dataset import Dataset
 from ccm_gpu.data.output import write_csv, write_workbook
 from ccm_gpu.errors import require
-from ccm_gpu.features.rows import digest
-from ccm_gpu.model.crossval import cross_validate
-from ccm_gpu.model.label_noise import chance_wrong
-from ccm_gpu.model.splits import stratified_folds
+from ccm_gpu.learning.splits import stratified_folds
+from ccm_gpu.runtime.rows import digest
 from ccm_gpu.workflows.grouping import group_images
 from ccm_gpu.workflows.inputs import data_notes, describe_data, label_numbers, labelled_classes, open_data
 from ccm_gpu.workflows.job import Job
-from ccm_gpu.workflows.predictions import Prediction, decide
-from ccm_gpu.workflows.results import Outcome, check_irma_table, chosen_settings, write_results
-from ccm_gpu.workflows.run_folder import claim_run_folder
+from ccm_gpu.workflows.run.folder import claim_run_folder
+from ccm_gpu.workflows.run.predictions import Prediction, decide
+from ccm_gpu.workflows.run.results import Outcome, check_irma_table, chosen_settings, write_results
 
 
 def crossval(job: Job) -> dict[str, Any]:

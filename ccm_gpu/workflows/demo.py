@@ -9,10 +9,10 @@ from typing import Any
 
 from ccm_gpu.data.phantoms import write_phantoms
 from ccm_gpu.errors import require
-from ccm_gpu.progress import monitored
+from ccm_gpu.runtime.progress import monitored
 from ccm_gpu.workflows.job import Job
-from ccm_gpu.workflows.results import summary
-from ccm_gpu.workflows.run_folder import claim_run_folder
+from ccm_gpu.workflows.run.folder import claim_run_folder
+from ccm_gpu.workflows.run.results import summary
 from ccm_gpu.workflows.train import train
 
 

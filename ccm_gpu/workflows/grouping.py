@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from ccm_gpu.data.dataset import Dataset
-from ccm_gpu.data.patients import Ids, header_patients
+from ccm_gpu.data.datasets.dataset import Dataset
+from ccm_gpu.data.datasets.patients import Ids, header_patients
 from ccm_gpu.features.copies import find_originals
-from ccm_gpu.features.rows import Rows
-from ccm_gpu.model.splits import linked_groups
-from ccm_gpu.progress import timed
+from ccm_gpu.learning.splits import linked_groups
+from ccm_gpu.runtime.progress import timed
+from ccm_gpu.runtime.rows import Rows
 
 _PATIENT_IN_PATH = re.compile(r"(patient|subject|sub|pat)[-_ ]?(?=\d)", re.IGNORECASE)
 

@@ -11,17 +11,17 @@ import torch
 import xxhash
 from torch import Tensor
 
-from ccm_gpu.data.atomic import version_of
-from ccm_gpu.data.dataset import Dataset, load_dataset
+from ccm_gpu.classifier.training import check_class_count
+from ccm_gpu.data.datasets.dataset import Dataset, load_dataset
+from ccm_gpu.data.datasets.listing import Selection
 from ccm_gpu.data.faults import reading
-from ccm_gpu.data.images import ImageSource, check_image
-from ccm_gpu.data.listing import Selection
+from ccm_gpu.data.images.reader import ImageSource, check_image
 from ccm_gpu.errors import MOST_SHOWN, BlankImage, NoPicture, UserError, require, summarised
-from ccm_gpu.features.describe import STREAMED_AT_ONCE, Described, Problems, Reader
-from ccm_gpu.features.rows import Arrays, collect, digest
-from ccm_gpu.model.training import check_class_count
-from ccm_gpu.parallel import spans
-from ccm_gpu.progress import timed
+from ccm_gpu.features.extractor import STREAMED_AT_ONCE, Described, Problems, Reader
+from ccm_gpu.runtime.atomic import version_of
+from ccm_gpu.runtime.progress import timed
+from ccm_gpu.runtime.rows import Arrays, collect, digest
+from ccm_gpu.runtime.threads import spans
 from ccm_gpu.workflows.cluster import map_shards
 from ccm_gpu.workflows.job import Arguments, Job
 

@@ -5,16 +5,16 @@ from pathlib import Path
 
 import torch
 
+from ccm_gpu.classifier.explanation import occlusion_drops, point_shares, similarities, working_image
+from ccm_gpu.classifier.model import Model
 from ccm_gpu.data.output import write_rows
 from ccm_gpu.errors import require
-from ccm_gpu.features.describe import Described
-from ccm_gpu.model.explanation import occlusion_drops, point_shares, similarities, working_image
-from ccm_gpu.model.predictor import Model
+from ccm_gpu.features.extractor import Described
 from ccm_gpu.report.pictures import SOFTWARE, draw_contact_sheet, draw_occlusion, draw_point_shares
 from ccm_gpu.workflows.inputs import data_notes, describe_data, open_data
 from ccm_gpu.workflows.job import Job
-from ccm_gpu.workflows.predictions import decide
-from ccm_gpu.workflows.run_folder import Destination, claim_output_file
+from ccm_gpu.workflows.run.folder import Destination, claim_output_file
+from ccm_gpu.workflows.run.predictions import decide
 from ccm_gpu.workflows.scoring import open_model
 
 MOST_ON_A_SHEET = 59

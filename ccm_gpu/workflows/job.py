@@ -7,12 +7,12 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any, Self
 
+from ccm_gpu.classifier.method import Method
+from ccm_gpu.data.datasets.irma import CodeTree
 from ccm_gpu.data.faults import silence_parsers
-from ccm_gpu.data.irma import CodeTree
 from ccm_gpu.errors import require, require_whole
-from ccm_gpu.model.cache import NO_CACHE, CacheSettings, DiskCache
-from ccm_gpu.model.method import Method
 from ccm_gpu.ops.backend import resolve_device
+from ccm_gpu.runtime.cache import NO_CACHE, CacheSettings, DiskCache
 from ccm_gpu.svm.exact import LIBRARIES, binary_svc
 
 KEYS_OF_SOME_COMMANDS = {

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
-from ccm_gpu.data.discovery import find_images
+from ccm_gpu.classifier.storage import MODEL_FILE
+from ccm_gpu.data.images.discovery import find_images
 from ccm_gpu.data.output import printable, write_csv, write_rows
 from ccm_gpu.errors import NoPicture, UserError, require, summarised
-from ccm_gpu.model.storage import MODEL_FILE
 from ccm_gpu.workflows.job import Job
-from ccm_gpu.workflows.predictions import TOO_FEW_TO_PASS, Prediction, decide, prediction_columns
-from ccm_gpu.workflows.run_folder import claim_output_file
+from ccm_gpu.workflows.run.folder import claim_output_file
+from ccm_gpu.workflows.run.predictions import TOO_FEW_TO_PASS, Prediction, decide, prediction_columns
 from ccm_gpu.workflows.scoring import open_model, score_stream
 
 

@@ -9,20 +9,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ccm_gpu.data.dataset import Dataset
-from ccm_gpu.data.images import ImageSource
-from ccm_gpu.data.labels import label_key
-from ccm_gpu.features.describe import STREAMED_AT_ONCE, Problems
-from ccm_gpu.features.rows import Arrays, Rows
-from ccm_gpu.model.predictor import Model
-from ccm_gpu.model.storage import flatten, load_model, restore
-from ccm_gpu.progress import progress_bar, timed
+from ccm_gpu.classifier.model import Model
+from ccm_gpu.classifier.storage import flatten, load_model, restore
+from ccm_gpu.data.datasets.dataset import Dataset
+from ccm_gpu.data.datasets.labels import label_key
+from ccm_gpu.data.images.reader import ImageSource
+from ccm_gpu.features.extractor import STREAMED_AT_ONCE, Problems
+from ccm_gpu.runtime.progress import progress_bar, timed
+from ccm_gpu.runtime.rows import Arrays, Rows
 from ccm_gpu.workflows.cluster import map_shards
 from ccm_gpu.workflows.grouping import Grouping
 from ccm_gpu.workflows.inputs import data_notes, drop_unreadable
 from ccm_gpu.workflows.job import Job
-from ccm_gpu.workflows.predictions import decide, require_confidence
-from ccm_gpu.workflows.results import MOST_NAMED, Outcome, chosen_settings
+from ccm_gpu.workflows.run.predictions import decide, require_confidence
+from ccm_gpu.workflows.run.results import MOST_NAMED, Outcome, chosen_settings
 
 
 class Scored(NamedTuple):

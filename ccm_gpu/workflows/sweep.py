@@ -10,17 +10,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from ccm_gpu.data.atomic import replacing
 from ccm_gpu.data.output import write_csv
 from ccm_gpu.errors import UserError, require
-from ccm_gpu.features.rows import digest
-from ccm_gpu.model.cache import code_version
-from ccm_gpu.progress import monitored
 from ccm_gpu.report.pictures import draw_sweep
+from ccm_gpu.runtime.atomic import replacing
+from ccm_gpu.runtime.cache import code_version
+from ccm_gpu.runtime.progress import monitored
+from ccm_gpu.runtime.rows import digest
 from ccm_gpu.workflows.inputs import content_digest, list_data
 from ccm_gpu.workflows.job import Arguments, Job
-from ccm_gpu.workflows.results import summary
-from ccm_gpu.workflows.run_folder import METRICS_FILE, SWEEP_FILE, claim_run_folder
+from ccm_gpu.workflows.run.folder import METRICS_FILE, SWEEP_FILE, claim_run_folder
+from ccm_gpu.workflows.run.results import summary
 
 JOB_FILE, TABLE_FILE, PLOT_FILE = "job.json", "sweep.csv", "sweep.png"
 MOST_TRIES = 2  # in one launch; fewer than Ray's four, after which its launcher would abandon the other jobs

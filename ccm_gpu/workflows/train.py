@@ -5,17 +5,17 @@ from typing import Any
 
 import torch
 
-from ccm_gpu.data.dataset import Dataset
-from ccm_gpu.features.rows import Rows
-from ccm_gpu.model import training
-from ccm_gpu.model.predictor import Model
-from ccm_gpu.model.storage import MODEL_FILE, save_model
-from ccm_gpu.progress import timed
+from ccm_gpu.classifier import training
+from ccm_gpu.classifier.model import Model
+from ccm_gpu.classifier.storage import MODEL_FILE, save_model
+from ccm_gpu.data.datasets.dataset import Dataset
+from ccm_gpu.runtime.progress import timed
+from ccm_gpu.runtime.rows import Rows
 from ccm_gpu.workflows.grouping import Grouping, group_images, overlap
 from ccm_gpu.workflows.inputs import data_notes, describe_data, label_numbers, labelled_classes, open_data
 from ccm_gpu.workflows.job import Job
-from ccm_gpu.workflows.results import check_irma_table, write_results
-from ccm_gpu.workflows.run_folder import claim_run_folder
+from ccm_gpu.workflows.run.folder import claim_run_folder
+from ccm_gpu.workflows.run.results import check_irma_table, write_results
 from ccm_gpu.workflows.scoring import model_outcome, open_model, score_files
 
 

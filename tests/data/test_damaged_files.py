@@ -6,8 +6,8 @@ import pytest
 from PIL import Image
 from pydicom import uid
 
-from ccm_gpu.data.dataset import load_dataset
-from ccm_gpu.data.images import read_image
+from ccm_gpu.data.datasets.dataset import load_dataset
+from ccm_gpu.data.images.reader import read_image
 from ccm_gpu.errors import UserError
 
 pytestmark = pytest.mark.filterwarnings("ignore")

@@ -5,8 +5,8 @@ import numpy as np
 import pydicom
 import pytest
 
-from ccm_gpu.data.dataset import load_dataset
-from ccm_gpu.data.listing import Selection
+from ccm_gpu.data.datasets.dataset import load_dataset
+from ccm_gpu.data.datasets.listing import Selection
 from ccm_gpu.errors import UserError
 
 IRMA_HEADER = "image_id;irma_code;05_class;05_irma_code_submask;06_class;06_irma_code;07_irma_code;08_irma_code\n"

@@ -8,7 +8,7 @@ import pytest
 from pydicom import uid
 from pydicom.pixels import apply_modality_lut, apply_voi_lut
 
-from ccm_gpu.data.images import check_image, load_pixels, read_image
+from ccm_gpu.data.images.reader import check_image, load_pixels, read_image
 from ccm_gpu.errors import UserError
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pydicom")
@@ -195,7 +195,7 @@ def test_header_values_reach_neither_messages_nor_logs(tmp_path, write_dicom, pi
     script = """if True:
         import logging, sys
         from ccm_gpu.data.faults import silence_parsers
-        from ccm_gpu.data.images import read_image
+        from ccm_gpu.data.images.reader import read_image
         assert "pydicom" not in sys.modules
         logging.basicConfig()
         silence_parsers()

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 from pydicom import uid
 
-from ccm_gpu.data.images import read_image
+from ccm_gpu.data.images.reader import read_image
 
 RAMP = np.arange(4096).reshape(64, 64)
 _COARSE = np.random.default_rng(0).uniform(0, 4095, (6, 6)).astype(np.float32)

@@ -5,8 +5,8 @@ import pydicom
 import pytest
 from pydicom import uid
 
-from ccm_gpu.data import dicom_aspect
-from ccm_gpu.data.images import read_image
+from ccm_gpu.data.images.dicom import aspect as dicom_aspect
+from ccm_gpu.data.images.reader import read_image
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pydicom")
 

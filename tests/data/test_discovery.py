@@ -1,4 +1,4 @@
-from ccm_gpu.data.discovery import find_images
+from ccm_gpu.data.images.discovery import find_images
 
 
 def test_folders_give_their_images_in_order_and_named_files_always_come(tmp_path, write_dicom, picture):

@@ -10,9 +10,9 @@ import pytest
 import torch
 from pydicom import uid
 
-from ccm_gpu.data.dicom import is_no_image, read_header
 from ccm_gpu.data.faults import Damaged, parsing, reading
-from ccm_gpu.data.images import check_image, load_pixels
+from ccm_gpu.data.images.dicom.reader import is_no_image, read_header
+from ccm_gpu.data.images.reader import check_image, load_pixels
 from ccm_gpu.errors import NoPicture, UserError
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:pydicom")

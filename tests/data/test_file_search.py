@@ -2,8 +2,8 @@
 
 import pytest
 
-from ccm_gpu.data.dataset import load_dataset
-from ccm_gpu.data.listing import Selection
+from ccm_gpu.data.datasets.dataset import load_dataset
+from ccm_gpu.data.datasets.listing import Selection
 from ccm_gpu.errors import UserError
 
 
@@ -60,6 +60,6 @@ def test_a_missing_file_is_not_replaced_by_another_sets(found):
 
 
 def test_a_search_of_a_huge_folder_stops(found, monkeypatch):
-    monkeypatch.setattr("ccm_gpu.data.file_search.MOST_SEARCHED_FILES", 3)
+    monkeypatch.setattr("ccm_gpu.data.datasets.file_search.MOST_SEARCHED_FILES", 3)
     with pytest.raises(UserError, match="too large to search"):
         found([f"set/a/{n}.png" for n in range(9)], "path,label\n8,x\n")

@@ -10,7 +10,7 @@ import tifffile
 import torch
 from PIL import Image, ImageOps
 
-from ccm_gpu.data.images import check_image, load_pixels, read_image
+from ccm_gpu.data.images.reader import check_image, load_pixels, read_image
 from ccm_gpu.errors import UserError
 
 

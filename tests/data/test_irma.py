@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from ccm_gpu.data.irma import CodeTree, hedged_codes, is_irma_code
+from ccm_gpu.data.datasets.irma import CodeTree, hedged_codes, is_irma_code
 from ccm_gpu.errors import UserError
 
 # A made-up first axis with 10, 3, 9 and 16 choices along 318a, and three small ones.

@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ccm_gpu.data import memory, pixels
-from ccm_gpu.data.images import load_pixels, load_reduced, load_scaled
+from ccm_gpu.data.images import memory, pixels
+from ccm_gpu.data.images.reader import load_pixels, load_reduced, load_scaled
 from ccm_gpu.ops.canvas import scale_longer_side
 
 PATIENCE = 30  # seconds; only a failing test waits for it

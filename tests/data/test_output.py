@@ -7,7 +7,7 @@ import numpy as np
 import openpyxl
 import pytest
 
-from ccm_gpu.data.dataset import load_dataset
+from ccm_gpu.data.datasets.dataset import load_dataset
 from ccm_gpu.data.output import write_csv, write_rows, write_workbook
 
 COLUMNS = ["path", "label", "predicted", "score", "patient"]

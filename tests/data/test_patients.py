@@ -1,8 +1,8 @@
 import pytest
 
-from ccm_gpu.data.dataset import load_dataset
-from ccm_gpu.data.listing import Selection
-from ccm_gpu.data.patients import real_patients
+from ccm_gpu.data.datasets.dataset import load_dataset
+from ccm_gpu.data.datasets.listing import Selection
+from ccm_gpu.data.datasets.patients import real_patients
 from ccm_gpu.errors import UserError
 
 

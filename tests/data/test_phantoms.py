@@ -5,7 +5,7 @@ from PIL import Image
 from skimage.feature import hog
 from sklearn.svm import SVC
 
-from ccm_gpu.data.dataset import load_dataset
+from ccm_gpu.data.datasets.dataset import load_dataset
 from ccm_gpu.data.phantoms import PARTS, draw_phantom, write_phantoms
 
 

@@ -3,9 +3,9 @@ import gzip
 import openpyxl
 import pytest
 
-from ccm_gpu.data import tables
-from ccm_gpu.data.dataset import load_dataset
-from ccm_gpu.data.listing import Selection
+from ccm_gpu.data.datasets import tables
+from ccm_gpu.data.datasets.dataset import load_dataset
+from ccm_gpu.data.datasets.listing import Selection
 from ccm_gpu.errors import UserError
 
 CLEAN = "path,label,patient,fold\nim/a.png,01,p1,0\nim/é b.png,1,p1,0\nim/c.png,NA,p2,1\n"

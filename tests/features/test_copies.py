@@ -5,10 +5,10 @@ import pytest
 import torch
 from PIL import Image
 
-from ccm_gpu.data.dataset import load_dataset
+from ccm_gpu.data.datasets.dataset import load_dataset
 from ccm_gpu.data.phantoms import draw_phantom
 from ccm_gpu.features.copies import find_originals
-from ccm_gpu.features.describe import Reader
+from ccm_gpu.features.extractor import Reader
 
 
 def originals_of(images, device="cpu", side=512):

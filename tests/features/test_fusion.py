@@ -3,10 +3,10 @@ import pytest
 import torch
 
 import ccm_gpu
+from ccm_gpu.classifier.method import SVMSettings
 from ccm_gpu.data.phantoms import draw_phantom
-from ccm_gpu.model.decision import Term
-from ccm_gpu.model.method import SVMSettings
-from ccm_gpu.model.tuning import Choice, search
+from ccm_gpu.learning.heads import Term
+from ccm_gpu.learning.tuning import Choice, search
 from ccm_gpu.svm.kernels import Kernel
 
 LIGHT = {

@@ -13,8 +13,8 @@ import safetensors.torch
 import torch
 
 import ccm_gpu
-from ccm_gpu.features.pretrained import PretrainedCue
-from ccm_gpu.ops.field import exposed_fields
+from ccm_gpu.features.cues.pretrained.cue import PretrainedCue
+from ccm_gpu.ops.dense.field import exposed_fields
 
 transformers = pytest.importorskip("transformers")
 pytestmark = pytest.mark.filterwarnings("ignore:.*normalisation is assumed")

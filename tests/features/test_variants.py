@@ -6,13 +6,13 @@ import torch
 from PIL import Image
 
 import ccm_gpu
+from ccm_gpu.classifier.explanation import similarities
 from ccm_gpu.data.phantoms import draw_phantom
-from ccm_gpu.features.cooccurrence import CountWords
-from ccm_gpu.features.local import ShiftRings
-from ccm_gpu.features.rows import Rows
-from ccm_gpu.features.vectors import PrincipalComponents, SelectFeatures, Standardise
-from ccm_gpu.model.explanation import similarities
+from ccm_gpu.features.cues.cooccurrence import CountWords
+from ccm_gpu.features.cues.local import ShiftRings
+from ccm_gpu.features.cues.vectors import PrincipalComponents, SelectFeatures, Standardise
 from ccm_gpu.ops import relational_features
+from ccm_gpu.runtime.rows import Rows
 
 CPU = torch.device("cpu")
 

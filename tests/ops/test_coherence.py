@@ -3,8 +3,8 @@ import pytest
 import torch
 from scipy import ndimage
 
-from ccm_gpu.ops.coherence import coherence_moment, count_objects
-from ccm_gpu.ops.grey_levels import cluster_grey_levels
+from ccm_gpu.ops.nctu.coherence import coherence_moment, count_objects
+from ccm_gpu.ops.nctu.grey_levels import cluster_grey_levels
 
 
 def plain_objects(mask, largest_small):

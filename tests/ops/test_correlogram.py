@@ -3,7 +3,7 @@ import pytest
 import torch
 from scipy.spatial.distance import pdist
 
-from ccm_gpu.ops.correlogram import grey_correlogram
+from ccm_gpu.ops.nctu.correlogram import grey_correlogram
 
 INTERVALS = [
     (0, 2),

@@ -4,7 +4,7 @@ import torch
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from ccm_gpu.ops.dog import dog_points
+from ccm_gpu.ops.setia.dog import dog_points
 
 
 @pytest.fixture(autouse=True, params=["", "torch"], ids=["fused", "plain"])

@@ -106,7 +106,7 @@ def test_numba_runs_where_neither_the_install_nor_the_home_is_writable(tmp_path)
     shutil.copytree(Path(ccm_gpu.__file__).parent, tmp_path / "ccm_gpu", ignore=shutil.ignore_patterns("__pycache__"))
     for name in ("ccm_gpu/ops/__pycache__", "home"):
         (tmp_path / name).touch()
-    script = "import torch, ccm_gpu.ops.smo_numba, ccm_gpu.ops.dog_numba as dog\n"
+    script = "import torch, ccm_gpu.ops.svm.smo_numba, ccm_gpu.ops.setia.dog_numba as dog\n"
     script += "print(dog.separable_blur(torch.ones(1, 3, 3), [1, 1, 1]).unique().item())"
     environment = {name: value for name, value in os.environ.items() if not name.startswith(("NUMBA_", "XDG_"))}
     environment |= {"HOME": str(tmp_path / "home"), "PYTHONPATH": str(tmp_path)}

@@ -8,11 +8,11 @@ from scipy.ndimage import map_coordinates
 from scipy.special import softmax
 from scipy.stats import norm
 
-from ccm_gpu.features.fisher import GradientFisher, RelationalFisher
+from ccm_gpu.features.cues.fisher import GradientFisher, RelationalFisher
 from ccm_gpu.ops.canvas import pack
-from ccm_gpu.ops.field import field_boxes
-from ccm_gpu.ops.fisher import Mixture, fisher_vectors, fit_mixture, mirror_pca, residual_vectors
-from ccm_gpu.ops.gradients import direction_cells, gradient_descriptors, turned_patches
+from ccm_gpu.ops.dense.field import field_boxes
+from ccm_gpu.ops.dense.fisher import Mixture, fisher_vectors, fit_mixture, mirror_pca, residual_vectors
+from ccm_gpu.ops.dense.gradients import direction_cells, gradient_descriptors, turned_patches
 
 
 def noise(*shape):

@@ -6,7 +6,7 @@ import torch
 from scipy.signal import fftconvolve
 from skimage.filters import gabor_kernel
 
-from ccm_gpu.ops.gabor import gabor_features
+from ccm_gpu.ops.nctu.gabor import gabor_features
 
 
 def spatial_features(image):

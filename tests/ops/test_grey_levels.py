@@ -5,7 +5,7 @@ import pytest
 import torch
 from PIL import Image
 
-from ccm_gpu.ops.grey_levels import class_moments, cluster_grey_levels, relative_normalisation
+from ccm_gpu.ops.nctu.grey_levels import class_moments, cluster_grey_levels, relative_normalisation
 
 
 @pytest.fixture(autouse=True, params=["", "torch"], ids=["fused", "plain"])

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from ccm_gpu import ops
-from ccm_gpu.ops.intersection import pack_counts, select_counts, unpack_counts
+from ccm_gpu.ops.svm.intersection import pack_counts, select_counts, unpack_counts
 
 
 def summed_by_loops(a, b):

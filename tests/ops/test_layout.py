@@ -2,7 +2,7 @@ import numpy as np
 import torch
 from skimage.measure import block_reduce
 
-from ccm_gpu.ops.layout import facade, fuzzy_histogram_layout
+from ccm_gpu.ops.nctu.layout import facade, fuzzy_histogram_layout
 
 
 def test_facade_is_the_block_means(device):

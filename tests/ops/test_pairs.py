@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from ccm_gpu import ops
-from ccm_gpu.ops.pairs import sector_statistics, without_angles
+from ccm_gpu.ops.setia.pairs import sector_statistics, without_angles
 
 
 def ordered_pairs(points, words):

@@ -6,7 +6,7 @@ import torch
 from ccm_gpu import ops
 from ccm_gpu.errors import UserError
 from ccm_gpu.ops.canvas import pack
-from ccm_gpu.ops.wavelet import wavelet_details
+from ccm_gpu.ops.setia.wavelet import wavelet_details
 
 
 def tracked_by_loops(image, wavelet, levels, threshold):

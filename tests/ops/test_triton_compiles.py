@@ -20,7 +20,7 @@ def test_every_kernel_compiles_for_sm_90():
     environment = os.environ | {"TRITON_INTERPRET": "0", "CCM_GPU_KERNELS": "triton"}
     result = subprocess.run([sys.executable, __file__], env=environment, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
-    sources = "".join(path.read_text() for path in Path(ops.__file__).parent.glob("*_triton.py"))
+    sources = "".join(path.read_text() for path in Path(ops.__file__).parent.rglob("*_triton.py"))
     launched = set(re.findall(r"^\s+(_\w+)\[.*\]\(", sources, re.MULTILINE))
     assert launched and set(result.stdout.split()) == launched
 

@@ -1,7 +1,7 @@
 import numpy as np
 import torch
 
-from ccm_gpu.ops.words import kmeans, nearest_words
+from ccm_gpu.ops.setia.words import kmeans, nearest_words
 
 
 def test_words_equal_integer_arithmetic(device):

@@ -9,8 +9,7 @@ import time
 
 import pytest
 
-from ccm_gpu import launch
-from ccm_gpu.cli import main
+from ccm_gpu.cli import launch, main
 from ccm_gpu.errors import UserError
 from ccm_gpu.workflows import cluster
 from ccm_gpu.workflows.job import RunSettings

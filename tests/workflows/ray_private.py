@@ -13,8 +13,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from ccm_gpu import launch
-from ccm_gpu.cli import main
+from ccm_gpu.cli import launch, main
 from ccm_gpu.errors import UserError
 from ccm_gpu.workflows import cluster
 from ccm_gpu.workflows.job import RunSettings

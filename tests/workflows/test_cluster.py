@@ -97,7 +97,7 @@ def test_every_gpu_gets_a_worker(machines, device, n_cpu_workers, cores, gpus, n
 
 
 def test_a_single_run_imports_no_launcher_library():
-    script = "import sys, ccm_gpu.launch as launch; launch.compose([]); print(*sys.modules)"
+    script = "import sys, ccm_gpu.cli.launch as launch; launch.compose([]); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "hydra" in modules
     assert not {"ray", "boto3", "submitit"} & set(modules)

@@ -126,7 +126,7 @@ def test_the_audit_of_a_medmnist_file_is_data_too(run_cli, textures, tmp_path):
 
 
 def test_a_column_of_ids_is_refused_as_labels(run_cli, table, tmp_path, monkeypatch):
-    monkeypatch.setattr("ccm_gpu.model.training.MOST_CLASSES", 10)
+    monkeypatch.setattr("ccm_gpu.classifier.training.MOST_CLASSES", 10)
     assert "12 classes, over the limit" in run_cli("train", table, "--label", "patient", "--out", tmp_path / "run")[2]
 
 
@@ -214,7 +214,7 @@ def test_a_fault_while_writing_harms_no_earlier_run(fault, run_cli, model, table
 
     run = shutil.copytree(model, tmp_path / "run")
     before = {path: path.read_bytes() for path in run.iterdir()}
-    monkeypatch.setattr("ccm_gpu.workflows.results.render_page", fail)
+    monkeypatch.setattr("ccm_gpu.workflows.run.results.render_page", fail)
     status, _, err = run_cli("train", table, "--out", run, "--overwrite", *QUICK, "seed=1")
     assert status and err.count("\n") == 1 and {path: path.read_bytes() for path in run.iterdir()} == before
 

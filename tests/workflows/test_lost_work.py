@@ -11,9 +11,9 @@ import torch
 from PIL import Image
 
 from ccm_gpu import cli
-from ccm_gpu.data.dataset import load_dataset
-from ccm_gpu.data.listing import Selection
-from ccm_gpu.workflows import results
+from ccm_gpu.data.datasets.dataset import load_dataset
+from ccm_gpu.data.datasets.listing import Selection
+from ccm_gpu.workflows.run import results
 
 QUICK = ("method=nearest", "image_size=96")
 
@@ -108,6 +108,6 @@ def test_a_lack_of_memory_is_named_and_never_skipped(fault, run_cli, table, tmp_
     def fail(*_):
         raise fault
 
-    monkeypatch.setattr("ccm_gpu.data.images.scale_longer_side", fail)
+    monkeypatch.setattr("ccm_gpu.data.images.reader.scale_longer_side", fail)
     status, _, err = run_cli("train", table, "--out", tmp_path, *QUICK, "data.skip_unreadable=true")
     assert (status, err.count("\n")) == (1, 1) and "out of memory" in err

@@ -4,10 +4,9 @@ import shutil
 
 import pytest
 
-from ccm_gpu import launch
-from ccm_gpu.cli import main
-from ccm_gpu.features.describe import Reader
-from ccm_gpu.model.cache import passing_store
+from ccm_gpu.cli import launch, main
+from ccm_gpu.features.extractor import Reader
+from ccm_gpu.runtime.cache import passing_store
 
 
 @pytest.fixture(autouse=True)

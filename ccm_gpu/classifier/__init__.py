@@ -1,0 +1,1 @@
+"""A method, the model that it trains, and the file and the estimator of that model."""

@@ -1,0 +1,117 @@
+"""A method: its cues and every setting that shapes the model. These dataclasses hold the defaults of the config."""
+
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any, Self
+
+import torch
+
+from ccm_gpu.errors import UserError, require, require_choice, require_whole
+from ccm_gpu.features import CUES
+from ccm_gpu.features.cue import Cue
+from ccm_gpu.features.cues.pretrained.cue import PretrainedCue
+from ccm_gpu.features.extractor import Reader
+from ccm_gpu.learning.heads import Term
+from ccm_gpu.svm.exact import EXACT_SOLVERS, TOLERANCE
+from ccm_gpu.svm.kernels import COEF0, DEGREE, Kernel
+
+MOST_EXACT_IMAGES = 20_000  # their Gram matrix takes 1.6 GB; above this, `auto` takes the linear solver
+
+
+@dataclass
+class SVMSettings:
+    """The keys `svm.*`. C, gamma and degree are tuned unless they are given."""
+
+    C: float | None = None
+    kernel: str | None = None  # in place of each cue's own
+    gamma: float | None = None
+    degree: int | None = None
+    coef0: float = COEF0
+    centred: bool = False  # scale each Gram matrix by its spread about the mean, so that cues are comparable
+    balanced: bool = False  # weigh each image by the inverse of its class's size
+    solver: str = "auto"
+    tolerance: float = TOLERANCE
+
+    def __post_init__(self) -> None:
+        require_choice("svm.solver", self.solver, ("auto", *EXACT_SOLVERS, "linear", "nearest"))
+        require(self.C is None or 0 < self.C < float("inf"), f"svm.C={self.C} must be a positive number")
+        require(1e-6 <= self.tolerance < 1, f"svm.tolerance={self.tolerance} must be from 1e-6 to under 1")
+        if self.solver == "nearest":
+            for key in ("C", "gamma", "balanced", "tolerance"):
+                is_default = getattr(self, key) == getattr(SVMSettings, key)
+                require(is_default, f"svm.{key} makes no sense with the nearest neighbour: drop it")
+
+    def solver_for(self, n_images: int) -> str:
+        if self.solver != "auto":
+            return self.solver
+        return "smo" if n_images <= MOST_EXACT_IMAGES else "linear"
+
+
+@dataclass
+class Method:
+    name: str = ""
+    cues: dict[str, Cue] = field(default_factory=dict)
+    svm: SVMSettings = field(default_factory=SVMSettings)
+    tune: bool = True
+    inner_folds: int = 5
+    image_size: int = 512  # the longer side, to which every image is scaled first
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require(self.cues, "the method has no cue left: leave fewer out")
+        require(isinstance(self.tune, bool), f"tune={self.tune} must be true or false")
+        for key, low, high in (("inner_folds", 2, 100), ("image_size", 16, 2048), ("seed", 0, 2**32 - 1)):
+            require_whole(key, getattr(self, key), low, high)
+        kernels = [term.kernel for term in self.terms()]
+        for name, cue in self.cues.items():
+            for kernel in (self.svm.kernel or part.kernel for part in cue.parts().values()):
+                require(
+                    cue.is_histogram or kernel not in ("intersection", "hellinger"),
+                    f"svm.kernel={kernel} makes no sense for {name} features that can be negative: use svm.kernel=rbf",
+                )
+            require(
+                len(self.cues) == 1 or not cue.virtual_samples(), f"{name}.virtual_shifts needs a method of one cue"
+            )
+        names = {kernel.name for kernel in kernels}
+        for key, applies in (
+            ("gamma", self.svm.gamma is None or any(kernel.has_gamma for kernel in kernels)),
+            ("degree", self.svm.degree is None or "poly" in names),
+            ("coef0", self.svm.coef0 == COEF0 or "poly" in names),
+        ):
+            require(applies, f"svm.{key} makes no sense with the {'/'.join(sorted(names))} kernel: drop it")
+        require(
+            self.svm.solver != "nearest" or (len(kernels) == 1 and names <= {"rbf", "l1_rbf"}),
+            "svm.solver=nearest needs one cue and a distance: use svm.kernel=rbf or l1_rbf",
+        )
+
+    def terms(self) -> list[Term]:
+        """Every part of every cue, with weights that sum to 1. A gamma that is not given is still to be measured."""
+        svm = self.svm
+        shape = (1.0 if svm.gamma is None else svm.gamma, DEGREE if svm.degree is None else svm.degree, svm.coef0)
+        parts = {(name, key): part for name, cue in self.cues.items() for key, part in cue.parts().items()}
+        total = sum(part.weight for part in parts.values())
+        return [
+            Term(*key, Kernel(svm.kernel or part.kernel, *shape), part.weight / total) for key, part in parts.items()
+        ]
+
+    def with_backbone(self, backbone: str | None) -> Self:
+        if backbone is None:
+            return self
+        cue = self.cues.get("pretrained")
+        if not isinstance(cue, PretrainedCue):
+            raise UserError(f"--backbone makes no sense with method={self.name}: drop it, or use fusion_pretrained")
+        return replace(self, cues=self.cues | {"pretrained": replace(cue, backbone=backbone)})
+
+    def reader(self, device: torch.device) -> Reader:
+        return Reader({name: cue.describer() for name, cue in self.cues.items()}, self.image_size, device)
+
+    def to_config(self) -> dict[str, Any]:
+        """Plain values under their config keys."""
+        config = asdict(self)
+        return {**config.pop("cues"), **config}
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any]) -> Self:
+        """The method of a config; its other keys are ignored. Each section named after a cue adds that cue."""
+        plain = {key.name: config[key.name] for key in fields(cls) if key.name not in ("cues", "svm")}
+        cues = {name: cue(**config[name]) for name, cue in CUES.items() if name in config}
+        return cls(cues=cues, svm=SVMSettings(**config["svm"]), **plain)

@@ -1,0 +1,1 @@
+"""Labelled sets: tables, folders, IRMA and MedMNIST."""

@@ -1,0 +1,131 @@
+"""Finding the files that a table lists, as published tables name them: by a path, a bare name, or an id."""
+
+import filecmp
+import os
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+
+from ccm_gpu.data.datasets.labels import label_key
+from ccm_gpu.data.images.discovery import IMAGE_SUFFIXES, is_image, walk_files
+from ccm_gpu.data.output import printable, restore_bytes
+from ccm_gpu.errors import UserError, require
+
+MOST_SEARCHED_FILES = 2_000_000  # in a folder that the user did not name, which may be a whole disk
+_LEADING_UID = re.compile(r"\d+(\.\d+){3,}")
+_ASK = "name the folder of the images with --images"
+
+
+def locate_files(cells: Sequence[str], table_folder: Path, images: Path | None) -> tuple[list[Path], Path | None]:
+    """The file that each cell means, and the folder that holds them if the cells are no paths from the table.
+
+    One way of reading serves the whole table, so that a missing file is never replaced by a namesake elsewhere.
+    """
+    require(images is None or images.is_dir(), f"--images {images} is no folder; check the path")
+    home = images.resolve() if images else table_folder
+    written = [_as_path(home, cell) for cell in cells]
+    best: dict[str, Path] = {}
+    for found in _readings(sorted(set(written)), home, is_named=images is not None):
+        best = max(best, found, key=len)
+        if 2 * len(best) > len(set(written)):
+            break
+    literal = [_joined(home, path) for path in written]
+    files = [best.get(path, fallback) for path, fallback in zip(written, literal, strict=True)]
+    return files, None if files == literal else Path(os.path.commonpath({file.parent for file in best.values()}))
+
+
+def _as_path(folder: Path, cell: str) -> str:
+    """Padding and backslashes are literal only if such a file exists."""
+    path = cell.strip().replace("\\", "/")
+    return restore_bytes(cell) if path != cell and os.path.lexists(folder / restore_bytes(cell)) else path
+
+
+def _joined(folder: Path, path: str) -> Path:
+    return Path(os.path.normpath(f"{folder}/{path}" if not os.path.isabs(path) else path))  # noqa: PTH117 (quicker)
+
+
+def _existing(file: Path) -> Path | None:
+    """macOS stores an accent apart from its letter, and other systems don't, so a table may spell it either way."""
+    text = str(file)
+    spellings = [text] if text.isascii() else [text, *(unicodedata.normalize(form, text) for form in ("NFC", "NFD"))]
+    found = next(filter(os.path.isfile, spellings), None)
+    return file if found == text else Path(found) if found else None
+
+
+def _readings(paths: list[str], home: Path, is_named: bool) -> Iterator[dict[str, Path]]:
+    """The files found under each way of reading the paths, the plainest way first."""
+
+    def below(folder: Path, n_dropped: int = 0) -> dict[str, Path]:
+        files = {path: _existing(_joined(folder, path.split("/", n_dropped)[-1])) for path in paths}
+        return {path: file for path, file in files.items() if file}
+
+    is_relative = not all(map(os.path.isabs, paths))
+    if is_relative or not is_named:
+        yield below(home)
+    if is_relative and all("/" in path for path in paths):
+        yield below(home.parent)
+    # The set may have been moved or renamed. Its last folder must stay, or test/1.png could become train/1.png.
+    for n_dropped in range(1, min(path.count("/") for path in paths) + is_named):
+        if len({tuple(path.split("/")[:n_dropped]) for path in paths}) == 1:
+            yield below(home, n_dropped)
+    if is_relative:
+        yield _searched(paths, home, None if is_named else MOST_SEARCHED_FILES)
+    if is_relative and not is_named and home.parent != home.parent.parent:
+        yield _searched(paths, home.parent, MOST_SEARCHED_FILES)
+
+
+def _name_key(name: str) -> str:
+    """What a file's name and an id for it have in common. Spreadsheets drop an id's leading zeros.
+
+    >>> [_name_key(name) for name in ("0017.PNG", "1.2.840.5-c.dcm", "IM1")]
+    ['17', '1.2.840.5', 'im1']
+    """
+    stem, suffix = os.path.splitext(label_key(name))  # noqa: PTH122 (quicker)
+    stem += "" if suffix in IMAGE_SUFFIXES else suffix
+    uid = _LEADING_UID.match(stem)
+    return uid[0] if uid else stem.lstrip("0") if stem.isdigit() else stem
+
+
+def _path_key(parts: Sequence[str]) -> tuple[str, ...]:
+    return *map(label_key, parts[:-1]), _name_key(parts[-1])
+
+
+def _searched(paths: list[str], root: Path, limit: int | None) -> dict[str, Path]:
+    """The images below `root` whose paths end as the listed ones do."""
+    keys = {path: _path_key(Path(path).parts or [""]) for path in paths}
+    depths, matches = {len(key) for key in keys.values()}, {key: list[Path]() for key in keys.values()}
+    names = {key[-1] for key in matches}
+    files = walk_files(root, {})
+    for file in islice(files, limit):
+        if _name_key(file.name) in names and is_image(file):
+            for key in {_path_key(file.parts[-depth:]) for depth in depths} & matches.keys():
+                matches[key].append(file)
+    require(next(files, None) is None, f"lists files that are not beside it, and {root} is too large to search; {_ASK}")
+    return _unambiguous({path: own for path, key in keys.items() if (own := _closest(path, matches[key]))})
+
+
+def _closest(path: str, files: list[Path]) -> list[Path]:
+    """The files of the listed type. Of namesakes in one folder, such as 1.png and 01.png, the one spelt as listed."""
+    name, suffix, by_folder = Path(path).name, Path(path).suffix.lower(), defaultdict(list)
+    for file in files:
+        if suffix not in IMAGE_SUFFIXES or suffix == file.suffix.lower():
+            by_folder[file.parent].append(file)
+    return [file for own in by_folder.values() for file in [one for one in own if name in (one.name, one.stem)] or own]
+
+
+def _unambiguous(candidates: dict[str, list[Path]]) -> dict[str, Path]:
+    """Another set may reuse some names. A folder counts as another set's if a rival holds twice as many of ours."""
+    held = Counter(file.parent for files in candidates.values() for file in files)
+    foreign = set()
+    for path, files in candidates.items():
+        files.sort(key=lambda file: -held[file.parent])
+        for rival in files[1:]:
+            if not filecmp.cmp(files[0], rival, shallow=False):
+                if held[files[0].parent] < 2 * held[rival.parent]:
+                    remedy = "give the files' whole names" if rival.parent == files[0].parent else _ASK
+                    raise UserError(printable(f"lists {path}, which may be {files[0]} or {rival}; {remedy}"))
+                foreign.add(rival.parent)
+    return {path: files[0] for path, files in candidates.items() if files[0].parent not in foreign}

@@ -1,0 +1,94 @@
+"""DATA as a folder: class folders, or DICOM files that carry their labels in their headers."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median
+
+from ccm_gpu.data.datasets.headers import Header, read_headers
+from ccm_gpu.data.datasets.labels import Value
+from ccm_gpu.data.datasets.listing import Entry, Listing, Selection
+from ccm_gpu.data.images.discovery import is_image, walk_files
+from ccm_gpu.data.output import printable
+from ccm_gpu.errors import UserError, require
+
+_IRMA_2005_FOLDER = re.compile(r"(Train|Test)\d\d")
+_SPLIT_FOLDER = re.compile(
+    r"((?P<training>train(ing)?)|val(id(ation)?)?|test(ing)?|dev|holdout)[\W_]*(images?|imgs?|data|set|\d+)?", re.I
+)
+_PATIENT_FOLDER = re.compile(r"(patient|pat|pt|p|subject|subj|sub|case|study|id)[\W_]*\d+|\d+(\.\d+){3,}", re.I)
+_BARE_ID = re.compile(r"[a-z]{0,4}[\W_]?[\da-f_-]*\d[\da-f_-]*", re.I)
+_NAME_THE_LABELS = "name a DICOM tag with --label, or give a table of paths and labels"
+
+
+def list_folder(folder: Path, selection: Selection) -> Listing:
+    """The images below `folder`, labelled by the DICOM tags of `--label`, or else by the folder that they are in."""
+    unlisted: dict[Path, UserError] = {}
+    files = list(walk_files(folder, unlisted))
+    if folder in unlisted:
+        raise UserError(str(unlisted[folder]).rpartition(": ")[2])
+    images = [file for file in files if is_image(file)]
+    require(images, "holds no images; give a folder with DICOM, PNG, JPEG, TIFF, BMP or PGM files")
+    listing = Listing(left_out=list(unlisted.values()), has_class_folders=not selection.label, has_read_headers=True)
+    listing.note_count("Files left out because they are not images", len(files) - len(images))
+    if label := selection.label:
+        labels, headers = _header_labels(images, label, selection.patient, listing)
+    else:
+        labels = _folder_labels(folder, images)
+        listing.note_count("Images left out because they are in no class folder", len(images) - len(labels))
+        headers, _ = read_headers(labels, patient=selection.patient)
+
+    if any(header.patient for header in headers.values()):
+        listing.used.add("patient")
+    for image, value in labels.items():
+        header = headers.get(image, Header())
+        name = printable(image.relative_to(folder).as_posix())
+        listing.entries.append(Entry(image, name, value, header.patient, header.study))
+    return listing
+
+
+def _header_labels(
+    images: list[Path], label: str, patient: str | None, listing: Listing
+) -> tuple[dict[Path, Value], dict[Path, Header]]:
+    headers, faults = read_headers(images, label, patient)
+    require(headers or faults, f"holds no DICOM files to read {label} from; leave out --label for class folders")
+    labels = {image: headers.get(image, Header()).label for image in images if image not in faults}
+    has_values = any(value.text for value in labels.values())
+    require(has_values, f"has no readable DICOM file with a value for {label}; choose another --label")
+    listing.left_out += faults.values()
+    listing.used.add("label")
+    return labels, headers
+
+
+def _folder_labels(folder: Path, images: list[Path]) -> dict[Path, Value]:
+    parts = {image: image.parts[len(folder.parts) :] for image in images}
+    if all(len(names) > 2 and names[0] == folder.name for names in parts.values()):  # An archive unpacked twice deep.
+        parts = {image: names[1:] for image, names in parts.items()}
+    tops = {image: names[0] for image, names in parts.items() if len(names) > 1}
+    require(tops, "has no class folders; make one folder a class, give a table, or name a DICOM tag with --label")
+    names = set(tops.values())
+    if all(map(_IRMA_2005_FOLDER.fullmatch, names)):  # Train01 and Test01 are one class.
+        return {image: Value(name[-2:]) for image, name in tops.items()}
+    splits = [match for match in map(_SPLIT_FOLDER.fullmatch, names) if match]
+    require(
+        len(splits) < len(names) and not any(match["training"] for match in splits),
+        "holds a training or test set and not class folders; name one of its folders",
+    )
+    return {image: Value(printable(name)) for image, name in tops.items()}
+
+
+def refuse_patient_folders(folders: Sequence[str], patients: Sequence[str | None]) -> None:
+    """Refuse to learn the folders as classes if their names, or the patients of their images, show them to be none."""
+    sizes, held = Counter(folders), defaultdict(set)
+    for folder, patient in zip(folders, patients, strict=True):
+        held[folder].add(patient)
+    own_patients = {min(ids) for ids in held.values() if len(ids) == 1 and None not in ids}  # type: ignore[type-var]
+    n_named = sum(bool(_PATIENT_FOLDER.fullmatch(name)) for name in sizes)
+    # Classes are numbered too, but then they hold more images than a patient has.
+    are_ids = len(sizes) >= 10 and median(sizes.values()) <= 4 and all(map(_BARE_ID.fullmatch, sizes))
+    most = max(0.8 * len(sizes), 3)
+    require(
+        not (len(own_patients) >= most or n_named >= most or are_ids),
+        f"holds a folder for each patient or study, and not for each class; {_NAME_THE_LABELS}",
+    )

@@ -1,0 +1,45 @@
+"""What each kind of DATA is read into, before `load_dataset` applies the rules that all kinds share."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from ccm_gpu.data.datasets.labels import Value
+from ccm_gpu.errors import UserError
+
+
+@dataclass(frozen=True)
+class Selection:
+    """The command line's arguments that say where DATA keeps its labels, files and patients."""
+
+    label: str | None = None
+    path_column: str | None = None
+    patient: str | None = None
+    patient_pattern: str | None = None
+    images: Path | None = None
+
+
+class Entry(NamedTuple):
+    image: Path | np.ndarray
+    name: str
+    label: Value
+    patient: str = ""
+    study: str = ""
+    fold: str = ""
+
+
+@dataclass
+class Listing:
+    entries: list[Entry] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    left_out: list[UserError] = field(default_factory=list)
+    used: set[str] = field(default_factory=set)  # the fields of the Selection that applied
+    patient_column: str = ""
+    has_read_headers: bool = False
+    has_class_folders: bool = False
+
+    def note_count(self, what: str, count: int) -> None:
+        if count:
+            self.notes.append(f"{what}: {count:,}.")

@@ -1,0 +1,1 @@
+"""DICOM pixels as a viewer shows them."""

@@ -1,0 +1,88 @@
+"""A DICOM image's samples, as they were encoded.
+
+The JPEG family goes straight to imagecodecs (libjpeg-turbo, CharLS and OpenJPEG): of pydicom's plugins, only a GPL one
+and GDCM read lossless and 12-bit JPEG, and pydicom cuts what they return down to the depth that the header states.
+"""
+
+import io
+import struct
+from typing import Any, NamedTuple
+
+import numpy as np
+from pydicom import Dataset, uid
+from pydicom.encaps import get_frame
+from pydicom.pixels import get_decoder
+
+from ccm_gpu.data.faults import Damaged
+from ccm_gpu.data.images.jpeg import check_complete, decode_jpeg, read_jpeg_header
+from ccm_gpu.errors import require
+
+_JPEG2000_SYNTAXES = {uid.JPEG2000Lossless, uid.JPEG2000, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K}
+_BUILT_IN_SYNTAXES = {*uid.UncompressedTransferSyntaxes, uid.RLELossless}
+_SYNTAXES = {*_BUILT_IN_SYNTAXES, *_JPEG2000_SYNTAXES, *uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes}
+_LOSSY_SYNTAXES = {uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K}
+_JPEG2000_START = b"\xff\x4f\xff\x51"
+
+
+class Decoded(NamedTuple):
+    samples: np.ndarray  # (H, W) or (H, W, 3), with every bit that was encoded
+    bits: int  # of a word in the file, or of a sample in the code stream
+    is_ybr: bool
+    is_code_stream: bool = False
+    states_sign: bool = False  # The type of `samples` is the stream's own word on whether they are signed.
+    may_overshoot: bool = False
+
+
+def check_syntax(syntax: uid.UID) -> None:
+    name = syntax.name if syntax.keyword else "unknown"
+    require(syntax in _SYNTAXES, f"has an unsupported DICOM transfer syntax ({name}); export it uncompressed")
+
+
+def decode_samples(header: Dataset) -> Decoded:
+    syntax = header.file_meta.TransferSyntaxUID
+    if syntax in _BUILT_IN_SYNTAXES:
+        every_bit: dict[str, Any] = {"raw": True, "correct_unused_bits": False}
+        samples, layout = get_decoder(syntax).as_array(header, index=0, **every_bit)
+        samples = samples.astype(samples.dtype.newbyteorder("="), copy=False)
+        return Decoded(samples, header.BitsAllocated, _is_ybr(layout["photometric_interpretation"]))
+    stream = get_frame(header.get("PixelData"), 0, number_of_frames=1)
+    decode = _decode_jpeg2000 if syntax in _JPEG2000_SYNTAXES else _decode_jpeg
+    decoded = decode(stream, header)
+    _check_shape(np.atleast_3d(decoded.samples).shape, header)
+    return decoded._replace(is_code_stream=True, may_overshoot=syntax in _LOSSY_SYNTAXES)
+
+
+def _decode_jpeg2000(stream: bytes, header: Dataset) -> Decoded:
+    import imagecodecs
+
+    if _JPEG2000_START not in stream:
+        raise Damaged
+    size_segment = stream.index(_JPEG2000_START) + 8
+    right, bottom, left, top, n_channels, depth = struct.unpack_from(">4I16xHB", stream, size_segment)
+    _check_shape((bottom - top, right - left, n_channels), header)  # OpenJPEG would allocate any size.
+    samples = imagecodecs.jpeg2k_decode(stream)  # It undoes YBR_ICT and YBR_RCT.
+    return Decoded(samples, (depth & 0x7F) + 1, _is_ybr(header.PhotometricInterpretation), states_sign=True)
+
+
+def _decode_jpeg(stream: bytes, header: Dataset) -> Decoded:
+    import imagecodecs
+
+    jpeg = read_jpeg_header(io.BytesIO(stream))
+    _check_shape((jpeg.height, jpeg.width, jpeg.n_channels), header)
+    if header.file_meta.TransferSyntaxUID in uid.JPEGLSTransferSyntaxes:
+        check_complete(stream, jpeg)
+        samples = imagecodecs.jpegls_decode(stream)
+    else:
+        samples = decode_jpeg(stream, jpeg, convert_colours=False)
+    # Where the stream names its colour space, it is more to be trusted than the header.
+    is_ybr = jpeg.channel_names.upper() != b"RGB" and (jpeg.is_jfif or _is_ybr(header.PhotometricInterpretation))
+    return Decoded(samples, jpeg.bits, is_ybr)
+
+
+def _is_ybr(photometric: object) -> bool:
+    return photometric in ("YBR_FULL", "YBR_FULL_422")
+
+
+def _check_shape(shape: tuple[int, ...], header: Dataset) -> None:
+    if shape != (header.Rows, header.Columns, header.SamplesPerPixel):
+        raise Damaged

@@ -1,0 +1,1 @@
+"""The cues that come with the package."""

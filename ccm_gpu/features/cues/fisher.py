@@ -1,0 +1,185 @@
+"""Cues of dense descriptors at several scales, with their positions, as Fisher vectors."""
+
+from abc import abstractmethod
+from dataclasses import dataclass, field
+
+import torch
+from torch import Tensor
+
+from ccm_gpu.errors import require, require_whole
+from ccm_gpu.features.cue import Cue, Part, Stage
+from ccm_gpu.ops.canvas import resize, resize_each, to_unit_range
+from ccm_gpu.ops.dense.field import exposed_fields
+from ccm_gpu.ops.dense.fisher import Mixture, fisher_vectors, fit_mixture, mirror_pca
+from ccm_gpu.ops.dense.gradients import CELL, STEERED_MIRROR, UPRIGHT_MIRROR, gradient_descriptors
+from ccm_gpu.ops.setia.relational import relational_features
+from ccm_gpu.ops.setia.words import to_bytes
+from ccm_gpu.runtime.rows import Arrays, Rows
+
+FIELD_SIDE = 180
+SAMPLED_IMAGES, SAMPLES = 400, 64_000  # the mixture is fitted to so many descriptors, from so many images
+
+# Setia's rings. Mirroring negates a phase, so his quarter turn comes in both senses.
+MIRRORED_RINGS = ((0, 5, 0), (3, 6, 90), (3, 6, -90), (2, 3, 180))
+RELATIONAL_MIRROR = torch.arange(48).view(4, 12)[[0, 2, 1, 3]][:, (4 - torch.arange(12)) % 12].flatten()
+
+
+@dataclass(frozen=True)
+class FieldDescriber:
+    """Gives a small picture of the exposed field. Dense descriptors would take ten times the space."""
+
+    crop: bool
+
+    def __call__(self, images: Tensor, sizes: Tensor) -> Arrays:
+        if self.crop:
+            return {"picture": to_bytes(exposed_fields(images, sizes, FIELD_SIDE))}
+        return {"picture": to_bytes(resize_each(images, sizes, (FIELD_SIDE, FIELD_SIDE)))}
+
+
+@dataclass(frozen=True)
+class FisherStage(Stage):
+    sides: tuple[int, ...]
+    n_pairs: int
+    n_components: int
+
+    @property
+    @abstractmethod
+    def mirror(self) -> Tensor:
+        """The permutation of a descriptor that mirroring the image causes."""
+
+    @abstractmethod
+    def grid(self, pictures: Tensor, side: int) -> Tensor:
+        """Descriptors (B, n, n, D), CELL pixels apart on the pictures scaled to `side`. Flat ones are short."""
+
+    def _levels(self, pictures: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """Each scale's descriptors (B, N, D) and their (x, y), from -0.5 to 0.5."""
+        levels, pictures = [], to_unit_range(pictures)
+        for side in self.sides:
+            grid = self.grid(pictures, side)
+            line = (torch.arange(grid.shape[1], device=grid.device) - (grid.shape[1] - 1) / 2) * (CELL / side)
+            levels.append((grid.flatten(1, 2), torch.cartesian_prod(line, line).flip(1).expand(len(grid), -1, -1)))
+        return levels
+
+    def fit(self, rows: Rows, labels: Tensor, seed: int) -> Arrays:
+        rows, generator = rows.sample(SAMPLED_IMAGES, seed), torch.Generator().manual_seed(seed)
+        draws = torch.rand(len(rows), SAMPLES // SAMPLED_IMAGES, generator=generator)
+
+        def sample(batch: Arrays) -> Arrays:
+            """Draw descriptors in proportion to the weight that they will have."""
+            descriptors, places = (
+                torch.cat(parts, dim=1) for parts in zip(*self._levels(batch["picture"]), strict=True)
+            )
+            ends = (_weights(descriptors) + 1e-9).double().cumsum(1)
+            chosen = torch.searchsorted(ends, batch["draws"] * ends[:, -1:])[..., None]
+            return {"descriptors": descriptors.take_along_dim(chosen, 1), "places": places.take_along_dim(chosen, 1)}
+
+        sampled = Rows(rows.take() | {"draws": draws}, rows.device).map(sample, "Sampling")
+        order = torch.randperm(draws.numel(), generator=generator)
+        descriptors, places = (sampled[name].flatten(0, 1)[order].to(rows.device) for name in ("descriptors", "places"))
+        centre, axes, signs = mirror_pca(descriptors, self.mirror.to(rows.device), self.n_components)
+        points = torch.cat([(descriptors - centre) @ axes, places], dim=1)
+        mixture = fit_mixture(points, torch.cat([signs, signs.new_tensor([-1, 1])]), self.n_pairs)
+        return {"axes": axes, "offset": -centre @ axes, **mixture._asdict()}
+
+    def encode(self, batch: Arrays, state: Arrays) -> Arrays:
+        mixture = Mixture(*(state[name] for name in Mixture._fields))
+        levels = self._levels(batch["picture"])
+        points = [torch.cat([values @ state["axes"] + state["offset"], places], dim=2) for values, places in levels]
+        weights = torch.cat([_weights(values) for values, _ in levels], dim=1)
+        even, odd = fisher_vectors(torch.cat(points, dim=1), weights, mixture)
+        return {"even": even.half(), "odd": odd.half()}
+
+
+def _weights(descriptors: Tensor) -> Tensor:
+    return torch.linalg.vector_norm(descriptors, dim=2).square_()
+
+
+@dataclass(frozen=True)
+class GradientFisher(FisherStage):
+    steered: bool
+
+    @property
+    def mirror(self) -> Tensor:
+        return STEERED_MIRROR if self.steered else UPRIGHT_MIRROR
+
+    def grid(self, pictures: Tensor, side: int) -> Tensor:
+        return gradient_descriptors(resize(pictures, (side, side)), self.steered)
+
+
+@dataclass(frozen=True)
+class RelationalFisher(FisherStage):
+    epsilon: float
+
+    @property
+    def mirror(self) -> Tensor:
+        return RELATIONAL_MIRROR
+
+    def grid(self, pictures: Tensor, side: int) -> Tensor:
+        line = torch.arange(6, side - 5, CELL, device=pictures.device)  # one pixel more makes this grid symmetric
+        points = torch.cartesian_prod(line, line).flip(1).expand(len(pictures), -1, -1)
+        features = relational_features(
+            resize(pictures, (side + 1, side + 1)), points, self.epsilon, rings=MIRRORED_RINGS
+        )
+        return features.sub_(0.5).mul_(2 / len(RELATIONAL_MIRROR) ** 0.5).unflatten(1, (len(line), len(line)))
+
+
+@dataclass
+class FisherCue(Cue):
+    crop: bool = True
+    sides: list[int] = field(default_factory=lambda: [180, 128, 92, 64])
+    n_pairs: int = 48  # of words
+    n_components: int = 48
+
+    def __post_init__(self) -> None:
+        fitting = self.sides and all(16 <= side <= FIELD_SIDE and side % CELL == 0 for side in self.sides)
+        require(fitting, f"sides={self.sides} must be multiples of {CELL} from 16 to {FIELD_SIDE}")
+        require_whole("n_pairs", self.n_pairs, 1, 512)
+        require_whole("n_components", self.n_components, 1, 128)
+
+    def describer(self) -> FieldDescriber:
+        return FieldDescriber(self.crop)
+
+
+@dataclass
+class SteeredCue(FisherCue):
+    """The keys `steered.*`: gradient descriptors turned to their own direction, for limbs that lie at any angle."""
+
+    n_pairs: int = 96
+
+    def parts(self) -> dict[str, Part]:
+        return {"even": Part("linear", 1.0), "odd": Part("linear", 0.15)}
+
+    def stages(self) -> list[Stage]:
+        return [GradientFisher(tuple(self.sides), self.n_pairs, self.n_components, steered=True)]
+
+
+@dataclass
+class UprightCue(FisherCue):
+    """The keys `upright.*`: gradient descriptors as they lie."""
+
+    def parts(self) -> dict[str, Part]:
+        return {"even": Part("linear", 0.3), "odd": Part("linear", 0.1)}
+
+    def stages(self) -> list[Stage]:
+        return [GradientFisher(tuple(self.sides), self.n_pairs, self.n_components, steered=False)]
+
+
+@dataclass
+class RelationalCue(FisherCue):
+    """The keys `relational.*`: Setia's relational features, on a dense grid."""
+
+    sides: list[int] = field(default_factory=lambda: [128, 64])
+    n_pairs: int = 32
+    n_components: int = 24
+    epsilon: float = 0.1  # twice the paper's, as slopes are steeper on a small picture
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require_whole("relational.n_components", self.n_components, 1, len(RELATIONAL_MIRROR))
+        require(self.epsilon > 0, f"relational.epsilon={self.epsilon} must be positive")
+
+    def parts(self) -> dict[str, Part]:
+        return {"even": Part("linear", 0.1), "odd": Part("linear", 0.05)}
+
+    def stages(self) -> list[Stage]:
+        return [RelationalFisher(tuple(self.sides), self.n_pairs, self.n_components, self.epsilon)]

@@ -1,0 +1,1 @@
+"""The cue of a frozen network."""

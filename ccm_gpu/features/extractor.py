@@ -1,0 +1,142 @@
+"""From image files to descriptions: each file is decoded once, on the thread pool, for all cues."""
+
+import math
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+import xxhash
+from torch import Tensor
+
+from ccm_gpu.data.images.reader import ImageSource, load_scaled
+from ccm_gpu.data.output import printable
+from ccm_gpu.errors import BlankImage, UserError
+from ccm_gpu.features.copies import sketch
+from ccm_gpu.features.cue import Describer
+from ccm_gpu.ops.canvas import pack, stretch
+from ccm_gpu.runtime.progress import timed
+from ccm_gpu.runtime.rows import Arrays, Rows, batch_size, collect, digest
+from ccm_gpu.runtime.threads import parallel_map, spans
+
+STREAMED_AT_ONCE = 1024  # images; this bounds the memory of prediction
+
+Problems = dict[int, UserError]
+
+
+@dataclass(frozen=True)
+class Described:
+    """Each cue's description of some images."""
+
+    cues: dict[str, Rows]
+    identity: Rows  # `fingerprints`, equal for identical pixels in any format, and `sketches`, alike for copies
+    problems: Problems  # why a row's image could not be read; that row describes a blank image
+
+    def __len__(self) -> int:
+        return len(self.identity)
+
+    def subset(self, rows: Tensor) -> Self:
+        """Rows whose images were read."""
+        cues = {name: description.subset(rows) for name, description in self.cues.items()}
+        return replace(self, cues=cues, identity=self.identity.subset(rows), problems={})
+
+    def chunks(self) -> Iterator[Self]:
+        return (self.subset(rows) for rows in torch.arange(len(self)).split(STREAMED_AT_ONCE))
+
+
+class _Loaded(NamedTuple):
+    canvases: list[tuple[list[int], Tensor]]  # each with the rows of the batch that it holds
+    sizes: Tensor
+    fingerprints: Tensor
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Reads and describes images. It can be pickled, so that other processes can each take a share."""
+
+    describers: Mapping[str, Describer]
+    image_size: int
+    device: torch.device
+    sketches: bool = True  # labelling alone looks for no copies
+
+    @property
+    def _distinct(self) -> list[Describer]:
+        """Cues with equal describers share one description."""
+        return list(dict.fromkeys(self.describers.values()))
+
+    def __call__(self, images: Sequence[ImageSource]) -> Described:
+        problems: Problems = {}
+        with timed("describe"):
+            arrays = collect(self.batches(images, problems), len(images), "Reading images")
+        return self.described(arrays, problems)
+
+    def described(self, arrays: Arrays, problems: Problems, content: str = "") -> Described:
+        """Sort the joined batches by cue. `content` names the files, for the cache."""
+        cues = {}
+        for cue, describer in self.describers.items():
+            prefix = f"{self._distinct.index(describer)}/"
+            own = {name.removeprefix(prefix): values for name, values in arrays.items() if name.startswith(prefix)}
+            cues[cue] = Rows(own, self.device, digest(content, arrays["fingerprints"], self.image_size, describer))
+        identity = {name: values for name, values in arrays.items() if name in ("fingerprints", "sketches")}
+        return Described(cues, Rows(identity, self.device), dict(sorted(problems.items())))
+
+    def batches(self, images: Sequence[ImageSource], problems: Problems) -> Iterator[Arrays]:
+        """Yield descriptions named `describer/name`, and note unreadable images in `problems`."""
+        # Equally many batches for each thread, so that none idles through a last round.
+        n_threads = torch.get_num_threads()
+        n_rounds = math.ceil(len(images) / (n_threads * batch_size(self.device, of_pictures=True)))
+        batches = spans(len(images), math.ceil(len(images) / max(n_threads * n_rounds, 1)))
+        load = partial(self._load, images, problems)
+        if self.device.type == "cpu":
+            return parallel_map(lambda rows: self._describe(load(rows)), batches)
+        return map(self._describe, parallel_map(load, batches))
+
+    def _load(self, images: Sequence[ImageSource], problems: Problems, rows: slice) -> _Loaded:
+        pixels = []  # as arrays, since each call on a tensor would hand the GIL to another thread
+        for row in range(rows.start, rows.stop):
+            try:
+                pixels.append(_picture(images[row], self.image_size))
+            except UserError as error:
+                problems[row] = error.detached()
+                pixels.append(np.zeros((self.image_size, self.image_size), np.uint8))
+        # Bytes and floats travel apart, or one scaled image would make floats of its whole batch.
+        canvases = []
+        for dtype in (np.uint8, np.float32):
+            if own := [row for row, image in enumerate(pixels) if image.dtype == dtype]:
+                canvases.append((own, pack([pixels[row] for row in own], self.device.type == "cuda")[0]))
+        sizes = torch.tensor([image.shape for image in pixels])
+        return _Loaded(canvases, sizes, torch.tensor([*map(_fingerprint, pixels)]))
+
+    def _describe(self, loaded: _Loaded) -> Arrays:
+        parts = [(rows, stretch(canvas.to(self.device, non_blocking=True))) for rows, canvas in loaded.canvases]
+        canvas = parts[0][1]
+        if len(parts) > 1:
+            canvas = canvas.new_zeros(len(loaded.sizes), 1, *loaded.sizes.amax(0).tolist())
+            for rows, part in parts:
+                canvas[rows, :, : part.shape[2], : part.shape[3]] = part
+        arrays = {"fingerprints": loaded.fingerprints} | (
+            {"sketches": sketch(canvas, loaded.sizes)} if self.sketches else {}
+        )
+        for number, describer in enumerate(self._distinct):
+            arrays |= {f"{number}/{name}": values for name, values in describer(canvas, loaded.sizes).items()}
+        return arrays
+
+
+def _picture(image: ImageSource, side: int) -> np.ndarray:
+    pixels = load_scaled(image, side)
+    middle = pixels[len(pixels) // 2]  # one row nearly always settles it
+    if middle.min() == middle.max() and pixels.min() == pixels.max():
+        name = printable(os.fspath(image)) if isinstance(image, str | os.PathLike) else "image array"
+        raise BlankImage(f"{name}: is blank, with one grey value throughout; leave it out")
+    return pixels
+
+
+def _fingerprint(pixels: np.ndarray) -> int:
+    if pixels.dtype != np.uint8:
+        deep = np.rint(pixels * 65535).astype(np.int32)
+        shallow = (deep >> 8).astype(np.uint8)
+        pixels = shallow if np.array_equal(shallow * np.int32(257), deep) else deep  # an 8-bit picture, however saved
+    return xxhash.xxh3_64_intdigest(np.ascontiguousarray(pixels).data, seed=pixels.shape[1]) >> 1

@@ -1,1 +1,0 @@
-"""The classifier: splits, tuning, calibration and the model file."""

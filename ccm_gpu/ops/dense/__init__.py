@@ -1,0 +1,1 @@
+"""Dense descriptors of the exposed field, and their Fisher vectors."""

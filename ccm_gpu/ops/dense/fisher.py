@@ -1,0 +1,114 @@
+"""Fisher vectors (Perronnin, Sanchez and Mensink, 2010) under a Gaussian mixture whose words come in mirror pairs.
+
+Points are given in a basis in which mirroring the image only changes signs. Each word has a twin, its own mirror
+image. So one pass yields the vector of the image and that of its mirror image: their sum, the even part, is blind to
+left and right, and their difference, the odd part, sees nothing else.
+"""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ccm_gpu.runtime.threads import map_on
+
+N_STEPS = 8  # the first half are soft k-means, the rest EM
+START_VARIANCE = 0.003
+VARIANCE_FLOOR = 0.02  # of each axis's whole variance
+SOFTNESS = 2.0  # encoding divides the log-likelihoods by this
+RESIDUAL_SHARPNESS = 10.0
+
+
+class Mixture(NamedTuple):
+    """P words with diagonal covariances. Word p's twin has the mean `means[p] * signs`."""
+
+    means: Tensor
+    variances: Tensor
+    priors: Tensor
+    signs: Tensor
+
+
+def mirror_pca(samples: Tensor, mirror: Tensor, n_components: int) -> tuple[Tensor, Tensor, Tensor]:
+    """The centre (D,), axes (D, C) and signs (C,) of samples (N, D) together with their mirror images.
+
+    `mirror` is the permutation that mirroring causes. The projections have a total variance of 1.
+    """
+    samples = samples.double()
+    centre = (samples.mean(0) + samples.mean(0)[mirror]) / 2
+    scatter = (samples - centre).T @ (samples - centre) / len(samples)
+    identity = torch.eye(len(centre), dtype=torch.float64, device=samples.device)
+    halves = torch.stack([identity + identity[mirror], identity - identity[mirror]]) / 2
+    spreads, axes = torch.linalg.eigh(halves @ scatter @ halves)
+    spreads, top = spreads.flatten().topk(n_components)
+    axes = torch.cat(list(halves @ axes), dim=1)[:, top]
+    axes *= axes.gather(0, axes.abs().round(decimals=6).argmax(0, keepdim=True)).sign()  # eigh picks any sign
+    return centre.float(), (axes / (spreads.sum().abs().sqrt() + 1e-6)).float(), 1.0 - 2 * (top >= len(centre))
+
+
+def _slopes(mixture: Mixture) -> Tensor:
+    """The log-likelihoods of the words, then the twins, as factors (2 C + 1, 2 P) of a point's (x, x ** 2, 1)."""
+    means, variances = torch.cat([mixture.means, mixture.means * mixture.signs]), mixture.variances.repeat(2, 1)
+    constant = mixture.priors.log().repeat(2) - (means * means / variances + variances.log()).sum(1) / 2
+    return torch.cat([means / variances, -0.5 / variances, constant[:, None]], dim=1).T
+
+
+def _statistics(slopes: Tensor, signs: Tensor, points: Tensor, weights: Tensor | None = None) -> Tensor:
+    """Each word's sums of (x, x ** 2, 1) over points (N, C), then each twin's, mirrored back: (2, P, 2 C + 1)."""
+    moments = torch.cat([points, points * points, torch.ones_like(points[..., :1])], dim=-1)
+    # Tiny shares become 0, since denormal numbers would slow a CPU's products down.
+    shares = functional.threshold((moments @ slopes).softmax(-1), 1e-12, 0, inplace=True)
+    weighted = moments if weights is None else moments.mul_(weights[..., None])
+    sums = (weighted.mT @ shares).mT.unflatten(-2, (2, -1))
+    sums[..., 1, :, : len(signs)] *= signs
+    return sums
+
+
+def fit_mixture(points: Tensor, signs: Tensor, n_pairs: int) -> Mixture:
+    """Fit to points (N, C), which must come in random order, and their mirror images."""
+    means = points[torch.arange(n_pairs) % len(points)]
+    mixture = Mixture(means, torch.full_like(means, START_VARIANCE), torch.ones_like(means[:, 0]), signs)
+    floor = VARIANCE_FLOOR * points.double().var(0).float() + 1e-6
+    # Fixed chunks, summed in order, give the same bits with any number of threads.
+    chunks = points.split(len(points) if points.is_cuda else 2048)
+    for step in range(N_STEPS):
+        sums = torch.stack(list(map_on(points.device, partial(_statistics, _slopes(mixture), signs), chunks))).sum(
+            (0, 1)
+        )
+        counts = sums[:, -1] + 1e-3
+        means, squares = (sums[:, :-1] / counts[:, None]).chunk(2, dim=1)
+        mixture = mixture._replace(means=means)
+        if step >= N_STEPS // 2:
+            mixture = Mixture(means, (squares - means * means).clamp(min=0) + floor, counts / counts.sum(), signs)
+    return mixture
+
+
+def fisher_vectors(points: Tensor, weights: Tensor, mixture: Mixture) -> tuple[Tensor, Tensor]:
+    """The even and odd parts (B, P * 2 C) for each image's weighted points (B, N, C), each of unit length."""
+    means, variances = mixture.means, mixture.variances
+    statistics = partial(_statistics, _slopes(mixture) / SOFTNESS, mixture.signs)
+    # On the CPU, one image at a time stays in the cache.
+    sums = statistics(points, weights) if points.is_cuda else torch.stack([*map(statistics, points, weights)])
+    first, second, counts = sums.split(means.shape[1], dim=-1)
+    of_means = (first - counts * means) / variances.sqrt()
+    of_spreads = ((second - 2 * means * first + counts * means * means) / variances - counts) / math.sqrt(2)
+    own, twins = (torch.cat([of_means, of_spreads], dim=-1) / mixture.priors.sqrt()[:, None]).unbind(1)
+    return _normalised(own + twins), _normalised(own - twins)
+
+
+def residual_vectors(points: Tensor, words: Tensor, spread: Tensor) -> Tensor:
+    """The first-order relative, VLAD: for each word (K, C), the sum of its points' (B, N, C) offsets from it.
+
+    Points are shared softly among the words; `spread` is a point's typical squared distance from its nearest one.
+    """
+    shares = ((2 * points @ words.T - words.square().sum(1)) * (RESIDUAL_SHARPNESS / spread)).softmax(2)
+    return _normalised(shares.mT @ points - shares.sum(1)[..., None] * words)
+
+
+def _normalised(words: Tensor) -> Tensor:
+    """Signed square roots, then each word divided by the root of its length, so that no frequent one dominates."""
+    words = words / (words.abs() + 1e-2).sqrt()  # the constant keeps rounding noise near 0 from being blown up
+    words = words / (torch.linalg.vector_norm(words, dim=-1, keepdim=True) + 1e-2).sqrt()
+    return words.flatten(1) / (torch.linalg.vector_norm(words, dim=(1, 2))[:, None] + 1e-2)

@@ -1,0 +1,1 @@
+"""NCTU's global features."""

@@ -1,0 +1,57 @@
+"""The grey correlogram: how far apart an image's brightest pixels lie (NCTU section 2.4)."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ccm_gpu.ops.nctu.grey_levels import to_levels
+
+DISTANCE_EDGES = (0, 2, 4, 6, 8, 12, 16, 26, 36, 46, 56, 76, 100)
+
+
+def grey_correlogram(
+    images: Tensor, *, fraction: float = 0.2, threshold: float = 0, edges: Sequence[float] = DISTANCE_EDGES
+) -> Tensor:
+    """Give the probability that two of the brightest pixels lie at a distance in each interval of `edges`.
+
+    (B, 1, H, W) on the 0..255 scale -> (B, len(edges) - 1). The pixels are the brightest `fraction` of the image, less
+    those not above `threshold`. Among equal levels the one nearer the centre comes first, then the earlier one.
+
+    Where the paper is silent: distances are Euclidean, intervals are [low, high), and a pixel makes no pair with
+    itself. Pairs beyond the last edge count in the total only. Fewer than two pixels give zeros.
+
+    >>> row = torch.tensor([[[[9.0, 9, 0, 9]]]])  # distances of 1, 2 and 3
+    >>> grey_correlogram(row, fraction=1, edges=(0, 2, 4))
+    tensor([[0.3333, 0.6667]])
+    """
+    chosen = _brightest(to_levels(images[:, 0]), fraction, threshold)
+    n_chosen = chosen.sum((1, 2))
+    n_pairs = (n_chosen * (n_chosen - 1) // 2).clamp(min=1)
+    return (_count_pairs(chosen, edges).double() / n_pairs[:, None]).float()
+
+
+def _brightest(levels: Tensor, fraction: float, threshold: float) -> Tensor:
+    height, width = levels.shape[-2:]
+    y, x = (2 * torch.arange(length, device=levels.device) - (length - 1) for length in (height, width))
+    centre_rank = (y[:, None] ** 2 + x**2).flatten().argsort(stable=True).argsort()
+    order = centre_rank - levels.flatten(1) * len(centre_rank)  # no two are equal
+    last = order.kthvalue(max(1, round(fraction * len(centre_rank))), dim=1, keepdim=True).values
+    return (order <= last).view_as(levels) & (levels > threshold)
+
+
+def _count_pairs(masks: Tensor, edges: Sequence[float]) -> Tensor:
+    """Count the unordered pairs of set pixels in each interval. A mask's autocorrelation counts them by offset."""
+    height, width = masks.shape[-2:]
+    spectrum = torch.fft.rfft2(masks.float(), s=(2 * height, 2 * width))  # doubled, so that no offset wraps round
+    power = spectrum.real**2 + spectrum.imag**2
+    # The power is real, so a forward transform gives the offsets with dy >= 0, one of each pair, at half the work.
+    along_y = torch.fft.ihfft(power, dim=1)[:, :height]
+    pairs = torch.fft.irfft(along_y, n=2 * width, dim=2).round_().long().flatten(1)
+
+    dy = torch.arange(height, device=masks.device)[:, None]
+    dx = torch.arange(-width, width, device=masks.device).roll(width)
+    squared_edges = torch.tensor(edges, dtype=torch.float64, device=masks.device) ** 2
+    slots = torch.bucketize((dy**2 + dx**2).double(), squared_edges, right=True)  # the first and last are out of range
+    slots[0, dx <= 0] = 0
+    return pairs.new_zeros(len(masks), len(edges) + 1).scatter_add_(1, slots.flatten().expand_as(pairs), pairs)[:, 1:-1]

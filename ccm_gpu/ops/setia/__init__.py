@@ -1,0 +1,1 @@
+"""The stages of Setia's method and of its variants."""

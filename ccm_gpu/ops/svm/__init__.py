@@ -1,0 +1,1 @@
+"""The intersection kernel and the SVM solver."""

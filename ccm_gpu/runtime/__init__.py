@@ -1,0 +1,1 @@
+"""What all the work runs on: rows of tensors, the cache, threads, progress and atomic writes."""

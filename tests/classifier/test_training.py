@@ -1,0 +1,171 @@
+import numpy as np
+import pytest
+import torch
+from scipy.optimize import minimize_scalar
+from sklearn.metrics import balanced_accuracy_score, log_loss
+from sklearn.neighbors import KNeighborsClassifier
+
+import ccm_gpu
+from ccm_gpu.classifier.crossval import cross_validate
+from ccm_gpu.classifier.training import train
+from ccm_gpu.curation.label_noise import chance_wrong
+from ccm_gpu.features.cues.vectors import SelectFeatures
+from ccm_gpu.learning import metrics
+from ccm_gpu.learning.calibration import Calibration, fit_sharpness
+from ccm_gpu.learning.solvers import ExactMachine
+from ccm_gpu.learning.splits import linked_groups, stratified_folds
+from ccm_gpu.runtime.cache import NO_CACHE
+
+SMALL = {"device": "cpu", "image_size": 96, "ccm__n_points": 100, "ccm__n_samples": 1000}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_folds_keep_groups_whole_and_spread_each_class(seed):
+    rng = np.random.default_rng(seed)
+    patients = rng.integers(0, 80, 300)
+    labels, originals = torch.tensor(patients % 4), torch.arange(300)
+    originals[8] = 7
+    folds = stratified_folds(labels, linked_groups(originals, patients), 5, seed)
+    assert folds[7] == folds[8] and all(len(folds[patients == patient].unique()) <= 1 for patient in range(80))
+    assert np.histogram2d(labels, folds, (4, 5))[0].min() >= 8
+
+
+@pytest.mark.parametrize("name", ["ccm", "ccm_filter", "ccm_virtual"])
+def test_a_fold_is_scored_by_a_model_that_never_saw_it_or_its_twins(name, textures):
+    images, labels = textures
+    images, labels = [*images, images[0]], np.unique([*labels, labels[0]], return_inverse=True)[1]
+    folds = (torch.arange(37) >= 9).long()
+    classifier = ccm_gpu.make_classifier(name, **SMALL)
+    described = classifier.method.reader(torch.device("cpu"))(images)
+    results = cross_validate(
+        classifier.method, described, torch.tensor(labels), torch.arange(37) % 36, folds, NO_CACHE, False
+    )
+    fold = next(results)
+    classifier.fit(images[9:36], labels[9:36])
+    np.testing.assert_allclose(fold.scores, classifier.decision_function(images[:9]), atol=1e-6)
+    np.testing.assert_allclose(
+        fold.calibration.probabilities(fold.scores), classifier.predict_proba(images[:9]), atol=1e-5
+    )
+
+
+def test_inner_folds_keep_patients_and_virtual_samples_with_their_source(textures, monkeypatch):
+    masks, solve = [], ExactMachine.held_out_scores
+    monkeypatch.setattr(ExactMachine, "held_out_scores", lambda *a: (masks.append(a[1]), solve(*a))[1])
+    ccm_gpu.make_classifier("ccm_virtual", **SMALL).fit(*textures, groups=np.arange(36) // 4)
+    by_copy_patient_image = torch.cat(masks).view(-1, 3, 9, 4)
+    assert by_copy_patient_image.any() and (by_copy_patient_image == by_copy_patient_image[:, :1, :, :1]).all()
+
+
+def test_feature_selection_is_fitted_anew_in_each_inner_fold(textures, monkeypatch):
+    sizes, fit = [], SelectFeatures.fit
+    monkeypatch.setattr(SelectFeatures, "fit", lambda *a: (sizes.append(len(a[1])), fit(*a))[1])
+    ccm_gpu.make_classifier("ccm_filter", inner_folds=3, **SMALL).fit(*textures)
+    assert sorted(sizes) == [24, 24, 24, 36]
+
+
+def test_a_class_of_one_patient_makes_no_confidence_safe():
+    images = np.random.default_rng(0).random((40, 48, 48))
+    model = ccm_gpu.make_classifier("ccm", **SMALL).fit(images, [0, 1] * 20, [n if n % 2 else -1 for n in range(40)])
+    assert model.model_.calibration.threshold(0.02) == float("inf")
+
+
+def test_missing_patients_stand_alone(textures):
+    models = [ccm_gpu.make_classifier("ccm", **SMALL).fit(*textures, groups) for groups in (None, [None, np.nan] * 18)]
+    np.testing.assert_array_equal(*(model.predict_proba(textures[0]) for model in models))
+
+
+def test_a_given_c_is_kept_and_the_untuned_one_is_10(textures):
+    assert ccm_gpu.make_classifier("ccm", svm__C=0.7, **SMALL).fit(*textures).model_.cost == 0.7
+    assert ccm_gpu.make_classifier("ccm", tune=False, **SMALL).fit(*textures).model_.cost == 10
+
+
+def test_nearest_equals_scikit_learns_neighbour():
+    rng = np.random.default_rng(0)
+    images, labels = rng.random((80, 32, 32)).astype("f"), rng.integers(0, 5, 80)
+    images[:, 0, :2] = 0, 1
+    ours = ccm_gpu.make_classifier("nearest", image_size=32).fit(images[:50], labels[:50])
+    peer = KNeighborsClassifier(1).fit(images[:50].reshape(50, -1), labels[:50])
+    np.testing.assert_array_equal(ours.predict(images[50:]), peer.predict(images[50:].reshape(30, -1)))
+
+
+def drawn_from_softmax(sharpness, n=6000):
+    generator = torch.Generator().manual_seed(0)
+    scores = torch.randn(n, 8, generator=generator)
+    return scores, torch.multinomial((sharpness * scores).softmax(1), 1, generator=generator)[:, 0]
+
+
+def test_calibration_finds_the_least_log_loss_and_a_threshold_that_holds():
+    scores, labels = drawn_from_softmax(6)
+    best = minimize_scalar(lambda s: log_loss(labels, (s * scores.double()).softmax(1)), bounds=(1, 20))
+    sharpness, losses = fit_sharpness(scores, labels)
+    assert (sharpness, losses.mean()) == pytest.approx((best.x, best.fun), rel=0.01)
+    calibration = Calibration.fit(scores[:3000], labels[:3000], torch.arange(3000))
+    confidence, predicted = calibration.probabilities(scores[3000:]).max(1)
+    kept = confidence >= calibration.threshold(0.05)
+    assert (predicted != labels[3000:])[kept].float().mean() < 0.05 and kept.float().mean() > 0.3
+
+
+@pytest.mark.parametrize("per_patient", [1, 3])
+def test_the_review_target_holds_for_small_training_sets(per_patient):
+    scores, labels = drawn_from_softmax(9, 12_000)
+    errors, shares = [], []
+    for trial in range(20):
+        rows = torch.arange(300) // per_patient + 300 * trial
+        calibration = Calibration.fit(scores[rows], labels[rows], rows)
+        confidence, predicted = calibration.probabilities(scores[6000:]).max(1)
+        passed = confidence >= calibration.threshold(0.02)
+        errors.append((predicted != labels[6000:])[passed].sum() / passed.sum().clamp(min=1))
+        shares.append(passed.float().mean())
+    assert sum(error <= 0.02 for error in errors) >= 18 and np.mean(shares) > 0.15
+
+
+def test_sure_images_carry_no_guess_through():
+    scores, labels = drawn_from_softmax(150)
+    calibration = Calibration.fit(scores, labels, torch.arange(6000))
+    assert calibration.confidences.min() < 0.7 and calibration.risks.max() < 0.01
+    assert calibration.threshold(0.02) == 0.8
+
+
+@pytest.mark.parametrize("per_patient", [1, 6])
+def test_intervals_cover_the_truth_when_a_patients_errors_go_together(per_patient):
+    rng, groups = np.random.default_rng(0), np.arange(360) // per_patient
+    trials = ((rng.random(360)[groups] > 0.2) for _ in range(400))
+    ends = np.array([metrics.error_interval(correct, groups) for correct in trials])
+    assert 0.92 <= ((ends[:, 0] <= 0.2) & (ends[:, 1] >= 0.2)).mean() <= 0.98
+    assert metrics.error_interval(np.ones(360, bool), groups) == metrics.wilson_interval(0, 360 / per_patient)
+
+
+@pytest.mark.parametrize(
+    "settings", [{"tune": False}, {"svm__solver": "linear"}, {"svm__solver": "linear", "tune": False}]
+)
+def test_an_audit_cleans_every_training_image(settings, textures, monkeypatch):
+    monkeypatch.setattr("ccm_gpu.classifier.training.MOST_SEARCHED_IMAGES", 20)
+    judged = []
+    monkeypatch.setattr(
+        "ccm_gpu.classifier.training.chance_wrong", lambda *a: judged.append(len(a[1])) or chance_wrong(*a)
+    )
+    method = ccm_gpu.make_classifier("ccm", **SMALL, **settings).method
+    described = method.reader(torch.device("cpu"))(textures[0])
+    train(method, described, torch.arange(36) % 3, torch.arange(36), clean=True)
+    assert judged == [36, 36]
+
+
+def test_a_few_right_answers_give_no_certainty():
+    calibration = Calibration.fit(torch.eye(2).repeat(2, 1), torch.tensor([0, 1, 0, 1]), torch.arange(4))
+    assert calibration.confidences[0] == pytest.approx(5 / 6)
+
+
+@pytest.mark.parametrize("n_targets", [7, 1])  # any other class, or always one look-alike
+def test_the_noise_model_recovers_the_share_of_changed_labels(n_targets):
+    scores, labels = drawn_from_softmax(10)
+    labels[:900] = (labels[:900] + 1 + torch.arange(900) % n_targets) % 8
+    chances = chance_wrong(scores, labels)
+    assert chances.mean() == pytest.approx(0.15, abs=0.015)
+    assert (chances.topk(700).indices < 900).float().mean() > 0.9
+
+
+def test_metrics_against_scikit_learn_and_by_hand():
+    labels, predicted = np.array(list("aaaabbc")), np.array(list("aabbbbb"))
+    assert metrics.balanced_accuracy(labels, labels == predicted) == balanced_accuracy_score(labels, predicted)
+    confidence, correct = np.array([0.9, 0.5, 0.7, 0.9]), np.array([True, False, True, True])
+    assert metrics.calibration_error(confidence, correct, n_bins=2) == pytest.approx((0.1 + 0.1) / 2)
