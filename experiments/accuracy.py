@@ -21,7 +21,7 @@ from sklearn.cluster import KMeans
 import ccm_gpu
 from ccm_gpu import cli
 from ccm_gpu.data.datasets.dataset import Dataset, load_dataset
-from ccm_gpu.features.encoder import Encoder
+from ccm_gpu.features.encoder import FittingEncoder
 from ccm_gpu.ops.backend import resolve_device
 from ccm_gpu.runtime.cache import NO_CACHE
 
@@ -104,7 +104,7 @@ def frontal_rows(chests: Dataset) -> np.ndarray:
     """The larger of two clusters of the mirror-blind vectors. The smaller one holds the lateral views."""
     method = ccm_gpu.make_classifier("fusion").method
     described = method.reader(resolve_device("auto"))(chests.images).cues["steered"]
-    encoder = Encoder(method.cues["steered"].stages(), described, torch.zeros(0), 0, NO_CACHE)
+    encoder = FittingEncoder(method.cues["steered"].stages(), described, torch.zeros(0), 0, NO_CACHE)
     clusters = KMeans(2, n_init=5, random_state=0).fit_predict(encoder.encoding(described).part("even").float().cpu())
     return np.flatnonzero(clusters == np.bincount(clusters).argmax())
 

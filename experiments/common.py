@@ -17,7 +17,6 @@ import psutil
 from ccm_gpu import cli
 from ccm_gpu.data.datasets.dataset import Dataset
 from ccm_gpu.data.output import write_csv
-from ccm_gpu.learning.metrics import wilson_interval
 
 CCM_GPU = (sys.executable, "-m", "ccm_gpu")
 
@@ -86,11 +85,6 @@ def write_data(data: Dataset, path: Path) -> Path:
     present = {name: values for name, values in columns.items() if values and any(values)}
     write_csv(path, list(present), zip(*present.values(), strict=True))
     return path
-
-
-def error_text(n_errors: int, n_images: int) -> str:
-    low, high = wilson_interval(n_errors, n_images)
-    return f"{n_errors / n_images:.1%} ({100 * low:.1f} to {100 * high:.1f})"
 
 
 def error_of(metrics: dict[str, Any]) -> str:

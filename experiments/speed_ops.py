@@ -16,7 +16,7 @@ from workload import Workload
 import ccm_gpu
 from ccm_gpu.data.datasets.dataset import load_dataset
 from ccm_gpu.data.images.reader import load_pixels
-from ccm_gpu.features.encoder import Encoder, encode
+from ccm_gpu.features.encoder import FittingEncoder, encode
 from ccm_gpu.ops import cooccurrence, intersection_kernel, relational_features, salient_points
 from ccm_gpu.ops.canvas import pack, resize_each, stretch
 from ccm_gpu.ops.dense.gradients import gradient_descriptors
@@ -48,7 +48,7 @@ def ops(work: Workload) -> None:
         torch.tensor(np.unique(tables[0].labels, return_inverse=True)[1]),
     )
     stages, described = method.cues["ccm"].stages(), method.reader(work.device)(images[: len(labels)]).cues["ccm"]
-    encoder = Encoder(stages, described, labels, 0, NO_CACHE)
+    encoder = FittingEncoder(stages, described, labels, 0, NO_CACHE)
 
     def rows() -> Iterator[Row]:
         yield from image_ops(images[: 1024 if work.device.type == "cuda" else 256], encoder.states[0]["centres"])
@@ -70,7 +70,7 @@ def ops(work: Workload) -> None:
     print_table(["work", "ours", "peer", "its time", "ratio"], rows())
 
 
-def resident(canvas: torch.Tensor, sizes: torch.Tensor, encoder: Encoder) -> float:
+def resident(canvas: torch.Tensor, sizes: torch.Tensor, encoder: FittingEncoder) -> float:
     def matrices(rows: slice) -> torch.Tensor:
         images = stretch(canvas[rows])
         points, _ = salient_points(images, sizes=sizes[rows])

@@ -90,8 +90,11 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
             rows = [row for row in range(len(y)) if row not in described.problems]
             described, y, patients = described.subset(torch.tensor(rows).long()), y[rows], [patients[n] for n in rows]
         classes, labels = encode_labels(y)
-        fit = train(self.method, described, labels, linked_groups(find_originals(described.identity), patients))
-        self.model_, self.classes_ = fit.model(classes.tolist()), classes
+        linked = linked_groups(find_originals(described.identity), patients)
+        self.model_, self.classes_ = (
+            train(self.method, described, classes.tolist(), labels, linked).compacted(),
+            classes,
+        )
         return self
 
     def predict(self, X: Iterable[ImageSource]) -> np.ndarray:

@@ -1,6 +1,5 @@
 """Why a model decides as it does for one image, and which images it finds alike."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 
 import torch
@@ -9,7 +8,7 @@ from torch import Tensor
 from ccm_gpu.classifier.model import Model
 from ccm_gpu.data.images.reader import ImageSource, load_scaled
 from ccm_gpu.features.cues.cooccurrence import CountPairs
-from ccm_gpu.features.encoder import Encoding, encode
+from ccm_gpu.features.encoder import Encodings, encode
 from ccm_gpu.ops.canvas import stretch
 from ccm_gpu.ops.setia.pairs import counted_pairs
 from ccm_gpu.ops.svm.intersection import PackedCounts, unpack_counts
@@ -40,17 +39,18 @@ def point_shares(model: Model, image: ImageSource, target: int) -> PointShares |
     The intersection kernel is a sum over the matrix's cells. A cell's part is split evenly among its pairs, and a
     pair's between its two points.
     """
-    head, *other_heads = model.decision.heads
-    stages = model.method.cues[head.term.cue].stages()
+    head, *other_heads = model.scorer.heads
+    encoder, packed = model.encoders[head.term.cue], head.support.prepared(head.term.part, head.term.kernel)
+    stages = encoder.stages
     counter = stages[-1] if stages else None
-    is_additive = head.term.kernel.name == "intersection" and isinstance(head.support, PackedCounts)
+    is_additive = head.term.kernel.name == "intersection" and isinstance(packed, PackedCounts)
     if other_heads or not is_additive or not isinstance(counter, CountPairs) or counter.rotation_invariant:
         return None
-    assert isinstance(head.support, PackedCounts)
+    assert isinstance(packed, PackedCounts)
     described = model.reader([image]).cues[head.term.cue]
-    local = encode(stages[:-1], model.states[head.term.cue][:-1], described).take()
+    local = encode(stages[:-1], encoder.states[:-1], described).take()
     counts = counter.encode(local, {})["vector"][0]
-    support, coefficients = unpack_counts(head.support), head.coefficients[target]
+    support, coefficients = unpack_counts(packed), head.coefficients[target]
     of_cell = sum(coefficients[rows] @ support[rows].minimum(counts).double() for rows in spans(len(support), 512))
 
     present = local["words"][0] >= 0
@@ -61,7 +61,7 @@ def point_shares(model: Model, image: ImageSource, target: int) -> PointShares |
     cells = (words[pairs.first] * counter.n_clusters + words[pairs.second]) * n_sectors + pairs.sectors
     halves = (of_cell / counts.clamp(min=1))[cells] / 2
     shares = halves.new_zeros(len(points)).index_add_(0, pairs.first, halves).index_add_(0, pairs.second, halves)
-    return PointShares(points.cpu(), words.cpu(), shares.cpu(), float(model.decision.bias[target]))
+    return PointShares(points.cpu(), words.cpu(), shares.cpu(), float(model.scorer.bias[target]))
 
 
 def occlusion_drops(model: Model, image: Tensor, target: int) -> Tensor:
@@ -81,14 +81,14 @@ def occlusion_drops(model: Model, image: Tensor, target: int) -> Tensor:
     return torch.nn.functional.avg_pool2d(drops, OCCLUSION_SPAN, stride=1)[0]  # the mean of the patches over a cell
 
 
-def similarities(model: Model, query: Mapping[str, Encoding], others: Mapping[str, Encoding]) -> Tensor:
+def similarities(model: Model, query: Encodings, others: Encodings) -> Tensor:
     """The model's kernel between one image and N others, normalised so that an image scores 1 with itself."""
     between, own, of_others = (torch.zeros((), device=model.device) for _ in range(3))
-    for head in model.decision.heads:
+    for head in model.scorer.heads:
         term = head.term
         kernel, factor, theirs = term.kernel, term.weight / head.scale, others[term.cue]
-        between = between + factor * query[term.cue].gram(term.part, kernel, theirs)[0]
-        own = own + factor * query[term.cue].gram(term.part, kernel, query[term.cue])[0]
+        between = between + factor * theirs.gram(query[term.cue], term.part, kernel)[0]
+        own = own + factor * query[term.cue].gram(query[term.cue], term.part, kernel)[0]
         blocks = (kernel.prepare(theirs.part(term.part, rows)) for rows in spans(len(theirs.vectors), 32))
         of_others = of_others + factor * torch.cat([kernel(block, block).diagonal() for block in blocks])
     return (between / (own * of_others).sqrt().clamp(min=1e-12)).cpu()

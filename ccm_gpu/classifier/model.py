@@ -1,25 +1,25 @@
 """A trained model. It needs neither scikit-learn nor Hydra, so that labelling one file starts quickly."""
 
-from dataclasses import dataclass, field
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import torch
 from torch import Tensor
 
 from ccm_gpu.classifier.method import Method
-from ccm_gpu.features.encoder import Encoding, encode
+from ccm_gpu.features.encoder import Encoder, Encodings
 from ccm_gpu.features.extractor import Described, Reader
 from ccm_gpu.learning.calibration import Calibration
-from ccm_gpu.learning.heads import Decision
-from ccm_gpu.runtime.rows import Arrays
+from ccm_gpu.learning.heads import Scorer, decision_values
 
 
 @dataclass(frozen=True)
 class Model:
     method: Method
     classes: list
-    states: dict[str, list[Arrays]]  # by cue and stage, for the cues that have a weight
-    decision: Decision
+    encoders: Mapping[str, Encoder]  # of the cues that have a weight
+    scorer: Scorer
     calibration: Calibration | None
     solver: str
     cost: float
@@ -27,20 +27,24 @@ class Model:
 
     @property
     def device(self) -> torch.device:
-        return self.decision.bias.device
+        return self.scorer.bias.device
 
     @property
     def reader(self) -> Reader:
-        """Describes images with only the cues that have a weight."""
-        describers = {cue: self.method.cues[cue].describer() for cue in self.states}
+        describers = {cue: self.method.cues[cue].describer() for cue in self.encoders}
         return Reader(describers, self.method.image_size, self.device, sketches=False)
 
-    def encodings(self, described: Described) -> dict[str, Encoding]:
-        return {
-            cue: Encoding("", partial(encode, self.method.cues[cue].stages(), states, described.cues[cue]), self.device)
-            for cue, states in self.states.items()
-        }
+    def encodings(self, described: Described) -> Encodings:
+        return {cue: encoder.encoding(described.cues[cue]) for cue, encoder in self.encoders.items()}
 
     def scores(self, described: Described) -> Tensor:
-        """Decision values (N, K), on the CPU."""
-        return self.decision.scores(self.encodings(described))
+        return decision_values(self.scorer, self.encodings(described))
+
+    def compacted(self) -> Self:
+        """A model to keep: it holds on to no training image that it can do without."""
+        return replace(
+            self,
+            method=replace(self.method, cues={name: cue.pinned() for name, cue in self.method.cues.items()}),
+            encoders={cue: Encoder(encoder.stages, encoder.states) for cue, encoder in self.encoders.items()},
+            scorer=self.scorer._replace(heads=[head.compacted() for head in self.scorer.heads]),
+        )

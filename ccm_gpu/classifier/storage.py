@@ -12,18 +12,19 @@ import xxhash
 from ccm_gpu.classifier.method import Method
 from ccm_gpu.classifier.migration import FORMAT_VERSION, migrated
 from ccm_gpu.classifier.model import Model
-from ccm_gpu.classifier.tensor_file import read_header, read_tensors
 from ccm_gpu.data.faults import parsing, reading
 from ccm_gpu.errors import require
 from ccm_gpu.features.cues.pretrained.cue import PretrainedCue
+from ccm_gpu.features.encoder import Encoder
 from ccm_gpu.learning.calibration import Calibration
-from ccm_gpu.learning.heads import Decision, Head, Term
+from ccm_gpu.learning.heads import Head, Scorer, Support, Term
 from ccm_gpu.ops.svm.intersection import PackedCounts
 from ccm_gpu.runtime.atomic import replacing
 from ccm_gpu.runtime.rows import Arrays
 from ccm_gpu.svm.kernels import Kernel
 
 MODEL_FILE = "model.safetensors"
+LARGEST_HEADER = 10_000_000  # bytes
 
 
 def model_file(path: Path) -> Path:
@@ -43,10 +44,13 @@ def load_model(path: Path, device: torch.device, backbone: str | None = None) ->
     path = model_file(path)
     with reading(path, "is damaged or cut short, or is no ccm-gpu model; copy it again, or train anew"), parsing():
         with path.open("rb") as file:
-            metadata, entries = read_header(file)
+            metadata = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), LARGEST_HEADER)))[
+                "__metadata__"
+            ]
             version = int(metadata["format_version"])
             require(version <= FORMAT_VERSION, f"has format {version}, from a newer ccm-gpu; upgrade to open it")
-            tensors = read_tensors(file, entries)
+            file.seek(0)
+            tensors = safetensors.torch.load(file.read())  # not mapped, or they would change or vanish with the file
         if _checksum(metadata["model"], tensors) != metadata["checksum"]:
             raise ValueError("checksum")
         header = migrated(metadata["model"], tensors, version)
@@ -64,7 +68,7 @@ def _with_network(model: Model, backbone: str | None) -> Model:
         return model
     if cue != model.method.cues["pretrained"]:  # a copy elsewhere has its own commits; the checksum still guards it
         cue = replace(cue, revision="")
-    if cue.backbone and "pretrained" in model.states:
+    if cue.backbone and "pretrained" in model.encoders:
         cue.load()
     return replace(model, method=replace(method, cues=method.cues | {"pretrained": cue}))
 
@@ -80,12 +84,13 @@ def _checksum(header: str, tensors: Arrays) -> str:
 
 def flatten(model: Model) -> tuple[str, Arrays]:
     """The model as JSON and CPU tensors."""
-    tensors = {"bias": model.decision.bias}
-    for cue, states in model.states.items():
-        for number, state in enumerate(states):
+    tensors = {"bias": model.scorer.bias}
+    for cue, encoder in model.encoders.items():
+        for number, state in enumerate(encoder.states):
             tensors |= {f"cues/{cue}/{number}/{name}": values for name, values in state.items()}
-    for number, head in enumerate(model.decision.heads):
-        support = head.support._asdict() if isinstance(head.support, PackedCounts) else {"vectors": head.support}
+    for number, head in enumerate(model.scorer.heads):
+        rows = head.support.prepared(head.term.part, head.term.kernel)
+        support = rows._asdict() if isinstance(rows, PackedCounts) else {"vectors": rows}
         tensors[f"heads/{number}/coefficients"] = head.coefficients
         tensors |= {f"heads/{number}/support/{name}": values for name, values in support.items()}
     if model.calibration:
@@ -97,7 +102,7 @@ def flatten(model: Model) -> tuple[str, Arrays]:
         "solver": model.solver,
         "C": model.cost,
         "synonyms": model.synonyms,
-        "heads": [asdict(head.term) | {"scale": head.scale} for head in model.decision.heads],
+        "heads": [asdict(head.term) | {"scale": head.scale} for head in model.scorer.heads],
         "sharpness": model.calibration and model.calibration.sharpness,
     }
     return json.dumps(header), {name: values.cpu().contiguous() for name, values in tensors.items()}
@@ -115,16 +120,14 @@ def restore(header_text: str, tensors: Arrays, device: torch.device) -> Model:
         term = Term(head["cue"], head["part"], Kernel(**head["kernel"]), head["weight"])
         stored = under(f"heads/{number}/support/")
         support = stored["vectors"] if "vectors" in stored else _checked(PackedCounts(**stored))
-        heads.append(Head(term, head["scale"], support, tensors[f"heads/{number}/coefficients"].to(device)))
-    states = {
-        cue: [under(f"cues/{cue}/{number}/") for number in range(len(method.cues[cue].stages()))]
-        for cue in (head.term.cue for head in heads)
-    }
-    decision = Decision(heads, tensors["bias"].to(device), nearest=header["solver"] == "nearest")
+        heads.append(Head(term, head["scale"], Support(support), tensors[f"heads/{number}/coefficients"].to(device)))
+    stages = {head.term.cue: method.cues[head.term.cue].stages() for head in heads}
+    encoders = {cue: Encoder(own, [under(f"cues/{cue}/{n}/") for n in range(len(own))]) for cue, own in stages.items()}
+    scorer = Scorer(heads, tensors["bias"].to(device), nearest=header["solver"] == "nearest")
     sharpness = header["sharpness"]
     calibration = None if sharpness is None else Calibration(sharpness, **under("calibration/", torch.device("cpu")))
     return Model(
-        method, header["classes"], states, decision, calibration, header["solver"], header["C"], header["synonyms"]
+        method, header["classes"], encoders, scorer, calibration, header["solver"], header["C"], header["synonyms"]
     )
 
 

@@ -1,6 +1,6 @@
 """Fitting a cue's stages and encoding images with them, lazily: only what the cache lacks is computed."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 
 import torch
@@ -31,8 +31,10 @@ def _apply(stage: Stage, state: Arrays, rows: Rows, cache: Cache) -> Rows:
 class Encoding:
     """A cue's vectors for some images."""
 
-    def __init__(self, key: str, compute: Callable[[], Rows], device: torch.device, cache: Cache = NO_CACHE) -> None:
-        self.key, self.device, self._compute, self._cache = key, device, compute, cache
+    def __init__(
+        self, key: str, n_images: int, compute: Callable[[], Rows], device: torch.device, cache: Cache
+    ) -> None:
+        self.key, self.n_images, self.device, self._compute, self._cache = key, n_images, device, compute, cache
         self._prepared: dict[tuple[str, str], Prepared] = {}
 
     @cached_property
@@ -40,7 +42,7 @@ class Encoding:
         return self._compute()
 
     def subset(self, rows: Tensor) -> "Encoding":
-        return Encoding(digest(self.key, rows), lambda: self.vectors.subset(rows), self.device, self._cache)
+        return Encoding(digest(self.key, rows), len(rows), lambda: self.vectors.subset(rows), self.device, self._cache)
 
     def part(self, name: str, rows: slice = slice(None)) -> Tensor:
         return self.vectors.only(name).take(rows)[name]
@@ -50,12 +52,14 @@ class Encoding:
             self._prepared[part, kernel.name] = kernel.prepare(self.part(part))
         return self._prepared[part, kernel.name]
 
-    def gram(self, part: str, kernel: Kernel, other: "Encoding") -> Tensor:
+    def gram(self, images: "Encoding", part: str, kernel: Kernel) -> Tensor:
+        """The kernel between each of `images` (rows) and each of these (columns)."""
+
         def compute() -> Arrays:
-            return {"gram": kernel(self.prepared(part, kernel), other.prepared(part, kernel))}
+            return {"gram": kernel(images.prepared(part, kernel), self.prepared(part, kernel))}
 
         with timed("kernel"):
-            return self._cache.get(digest("gram", self.key, other.key, part, kernel), compute)["gram"].to(self.device)
+            return self._cache.get(digest("gram", images.key, self.key, part, kernel), compute)["gram"].to(self.device)
 
     def typical_gamma(self, part: str, kernel: Kernel) -> float:
         def compute() -> Arrays:
@@ -65,35 +69,56 @@ class Encoding:
         return float(self._cache.get(digest("gamma", self.key, part, kernel.name), compute)["gamma"])
 
 
+Encodings = Mapping[str, Encoding]  # by cue
+
+
+def subset(encodings: Encodings, rows: Tensor) -> Encodings:
+    return {cue: encoding.subset(rows) for cue, encoding in encodings.items()}
+
+
 class Encoder:
-    """A cue's stages, fitted to training images."""
+    """A cue's stages, and what each has learned."""
+
+    key, cache = "", NO_CACHE
+
+    def __init__(self, stages: list[Stage], states: list[Arrays]) -> None:
+        self.stages, self.states = stages, states
+
+    def encoding(self, described: Rows) -> Encoding:
+        def compute() -> Rows:
+            return encode(self.stages, self.states, described, self.cache)
+
+        return Encoding(digest(self.key, described.key), len(described), compute, described.device, self.cache)
+
+
+class FittingEncoder(Encoder):
+    """An encoder that learns from training images when it is first needed."""
 
     def __init__(self, stages: list[Stage], training: Rows, labels: Tensor, seed: int, cache: Cache) -> None:
-        self.stages, self._rows, self._labels, self._seed, self._cache = stages, training, labels, seed, cache
-        self.uses_labels = any(stage.uses_labels for stage in stages)
-        self._key = digest(training.key, stages, seed, labels if self.uses_labels else None)
+        self.stages, self._rows, self._labels, self._seed, self.cache = stages, training, labels, seed, cache
+        self.key = digest(training.key, stages, seed, labels if any(stage.uses_labels for stage in stages) else None)
 
     @cached_property
     def _fitted(self) -> tuple[list[Arrays], Rows]:
         """The states, and the training rows as the last stage takes them."""
         rows, states = self._rows, []
         for number, stage in enumerate(self.stages, start=1):
-            key = digest("state", self._rows.key, self.stages[:number], self._seed, stage.uses_labels and self._key)
+            key = digest("state", self._rows.key, self.stages[:number], self._seed, stage.uses_labels and self.key)
             with timed("codebook"):
-                state = self._cache.get(key, partial(stage.fit, rows, self._labels, self._seed))
+                state = self.cache.get(key, partial(stage.fit, rows, self._labels, self._seed))
             states.append({name: values.to(rows.device).contiguous() for name, values in state.items()})
             if number < len(self.stages):
-                rows = _apply(stage, states[-1], rows, self._cache)
+                rows = _apply(stage, states[-1], rows, self.cache)
         return states, rows
 
     @property
-    def states(self) -> list[Arrays]:
+    def states(self) -> list[Arrays]:  # type: ignore[override]
         return self._fitted[0]
 
-    def encoding(self, described: Rows) -> Encoding:
-        def compute() -> Rows:
-            if described is self._rows:
-                return encode(self.stages[-1:], self.states[-1:], self._fitted[1])
-            return encode(self.stages, self.states, described, self._cache)
+    def training_encoding(self) -> Encoding:
+        """That of the training images, which fitting has taken through all stages but the last."""
 
-        return Encoding(digest(self._key, described.key), compute, described.device, self._cache)
+        def compute() -> Rows:
+            return encode(self.stages[-1:], self.states[-1:], self._fitted[1])
+
+        return Encoding(digest(self.key, self._rows.key), len(self._rows), compute, self._rows.device, self.cache)

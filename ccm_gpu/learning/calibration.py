@@ -1,8 +1,10 @@
 """Probabilities from decision values, fitted on out-of-fold scores."""
 
+import math
 from dataclasses import dataclass
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -34,12 +36,7 @@ class Calibration:
         correct = scores.argmax(1) == labels
         inputs, odds = _best_class(scores, sharpness)
         target = torch.where(correct, 1 - _doubt(labels), _doubt(labels))
-        correction, ridge = inputs.new_zeros(3), RIDGE * torch.eye(3, dtype=torch.float64)
-        for _ in range(20):  # Newton's method, in steps short enough to be safe
-            chance = (odds + inputs @ correction).sigmoid()
-            slope = inputs.T @ (chance - target) + ridge @ correction
-            step = torch.linalg.solve(inputs.T @ (inputs * (chance * (1 - chance))[:, None]) + ridge, slope)
-            correction -= step / step.norm().clamp(min=1)
+        correction = _logistic(inputs, target, odds)
         confidence = cls(sharpness, correction, odds, odds, odds).probabilities(scores).amax(1)
         confidences, _, risks = risk_coverage(confidence.numpy(), correct.numpy())
         n_independent = len(labels) / design_effect(correct.numpy(), groups.numpy())
@@ -71,25 +68,39 @@ def _best_class(scores: Tensor, sharpness: float) -> tuple[Tensor, Tensor]:
     return torch.nn.functional.pad(ranked[:, :2], (0, 1), value=1), odds
 
 
+def _logistic(inputs: Tensor, target: Tensor, odds: Tensor) -> Tensor:
+    """The factors of `inputs` (N, F) that best correct the log-odds (N,) towards the chances `target`."""
+    from scipy.optimize import minimize
+    from scipy.special import expit
+
+    x, wanted, start = (values.double().numpy() for values in (inputs, target, odds))
+
+    def loss_and_slope(factors: np.ndarray) -> tuple[float, np.ndarray]:
+        z = start + x @ factors
+        loss = (np.logaddexp(0, z) - wanted * z).sum() + RIDGE * factors @ factors / 2
+        return loss, x.T @ (expit(z) - wanted) + RIDGE * factors
+
+    return torch.from_numpy(minimize(loss_and_slope, np.zeros(x.shape[1]), jac=True).x)
+
+
 def _doubt(labels: Tensor) -> float:
     """Platt's softening of the targets: without it, a small set with no error would claim certainty."""
     return 1 / (len(labels) + 2)
 
 
 def fit_sharpness(scores: Tensor, labels: Tensor) -> tuple[float, Tensor]:
-    """The sharpness of least log-loss, by Newton's method, and each image's loss at it."""
+    """The sharpness of least log-loss, and each image's loss at it."""
+    from scipy.optimize import brentq
+
     if len(scores) == 0:
         return 1.0, torch.zeros(0)
     scores, doubt = scores.double(), _doubt(labels)
     own = scores.gather(1, labels[:, None])[:, 0]
     targets = (1 - doubt) * own + doubt * (scores.sum(1) - own) / (scores.shape[1] - 1)
-    sharpness = 1.0
-    for _ in range(30):
-        weighted = (sharpness * scores).softmax(1).mul_(scores)
-        mean = weighted.sum(1)
-        curvature = ((weighted * scores).sum(1) - mean * mean).mean().clamp(min=1e-12)
-        step = float((targets - mean).mean() / curvature)
-        last, sharpness = sharpness, min(max(sharpness + step, sharpness / 2, SHARPNESS_RANGE[0]), SHARPNESS_RANGE[1])
-        if abs(sharpness - last) < 1e-4 * last:
-            break
+
+    def slope(log_sharpness: float) -> float:
+        return float(((math.exp(log_sharpness) * scores).softmax(1).mul_(scores).sum(1) - targets).mean())
+
+    low, high = map(math.log, SHARPNESS_RANGE)
+    sharpness = math.exp(low if slope(low) >= 0 else high if slope(high) <= 0 else brentq(slope, low, high, xtol=1e-5))
     return sharpness, (sharpness * scores).logsumexp(1) - sharpness * targets

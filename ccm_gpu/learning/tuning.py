@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from ccm_gpu.classifier.method import SVMSettings
 from ccm_gpu.learning.heads import Term
+from ccm_gpu.learning.settings import SVMSettings
 from ccm_gpu.svm.exact import DEFAULT_C
 
 COSTS = (1.0, 3.0, 10.0, 30.0, 100.0)
@@ -22,41 +22,43 @@ STANDARD_ERRORS = 2.0  # the gain that a change of weight needs; following small
 LEAST_GAIN = 0.001
 
 
-class Choice(NamedTuple):
+class Mix(NamedTuple):
+    """A kernel and a C, and how well they did on the inner folds."""
+
     terms: tuple[Term, ...]
     cost: float
     losses: Tensor = torch.zeros(0)  # each image's
 
-    def beats(self, other: "Choice") -> bool:
+    def beats(self, other: "Mix") -> bool:
         gains = other.losses - self.losses
         return len(gains) > 1 and bool(
             gains.mean() > max(STANDARD_ERRORS * gains.std() / len(gains) ** 0.5, LEAST_GAIN)
         )
 
 
-Trial = Callable[[tuple[Term, ...], Sequence[float]], list[Choice]]  # cross-validates the terms at each C
+Trial = Callable[[tuple[Term, ...], Sequence[float]], list[Mix]]  # cross-validates the terms at each C
 
 
-def search(terms: Sequence[Term], svm: SVMSettings, trial: Trial) -> Choice:
+def search(terms: Sequence[Term], svm: SVMSettings, trial: Trial) -> Mix:
     costs = COSTS if svm.C is None else (svm.C,)
     if len(terms) > 1:
         mixes = [_best_mix(terms, lambda mix: trial(mix, [svm.C or DEFAULT_C])[0])]
     else:
         mixes = [(variant,) for variant in _variants(terms[0], svm)]
     if len(mixes) == len(costs) == 1:
-        return Choice(mixes[0], costs[0])
-    choices = [choice for mix in mixes for choice in trial(mix, costs)]
-    return min(choices, key=lambda one: (round(float(one.losses.mean().nan_to_num()), 3), abs(one.cost - DEFAULT_C)))
+        return Mix(mixes[0], costs[0])
+    tried = [one for mix in mixes for one in trial(mix, costs)]
+    return min(tried, key=lambda one: (round(float(one.losses.mean().nan_to_num()), 3), abs(one.cost - DEFAULT_C)))
 
 
 def starting_mix(terms: Sequence[Term]) -> list[Term]:
     return [term for term in terms if term.weight >= LEAST_STARTING_WEIGHT * max(term.weight for term in terms)]
 
 
-def _best_mix(terms: Sequence[Term], trial: Callable[[tuple[Term, ...]], Choice]) -> tuple[Term, ...]:
+def _best_mix(terms: Sequence[Term], trial: Callable[[tuple[Term, ...]], Mix]) -> tuple[Term, ...]:
     """Start from the untuned weights. In turn, raise each term's weight or drop it, while that clearly helps."""
 
-    def tried(weights: list[float]) -> Choice:
+    def tried(weights: list[float]) -> Mix:
         return trial(tuple(replace(t, weight=w / sum(weights)) for t, w in zip(terms, weights, strict=True) if w))
 
     largest = max(term.weight for term in terms)

@@ -9,13 +9,10 @@ from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import distributions
 from pathlib import Path
-from typing import Protocol
 
 import safetensors.torch
-import torch
 
 from ccm_gpu.errors import require
-from ccm_gpu.ops.backend import kernels_for
 from ccm_gpu.runtime.progress import timed
 from ccm_gpu.runtime.rows import Arrays, digest
 
@@ -50,12 +47,6 @@ def library_versions() -> dict[str, str]:
 def code_version() -> str:
     sources = sorted(Path(__file__).parents[1].rglob("*.py"))
     return digest(*(path.read_bytes() for path in sources), library_versions())
-
-
-class Store(Protocol):
-    def get(self, key: str) -> bytes | None: ...
-
-    def put(self, key: str, content: bytes) -> None: ...
 
 
 class PassingStore:
@@ -124,11 +115,11 @@ class DiskCache(Cache):
 
     enabled = True
 
-    def __init__(self, settings: CacheSettings, device: torch.device) -> None:
+    def __init__(self, settings: CacheSettings, hardware: str) -> None:
         self._limit = int(settings.gigabytes * 1e9)
-        self._store: Store = LastingStore(self._limit) if settings.enabled else passing_store(self._limit)
+        self._store = LastingStore(self._limit) if settings.enabled else passing_store(self._limit)
         # Devices round differently, so each keeps its own results.
-        self._prefix = f"{code_version()}/{device.type}/{kernels_for(device)}/"
+        self._prefix = f"{code_version()}/{hardware}/"
 
     def get(self, key: str, compute: Callable[[], Arrays]) -> Arrays:
         with timed("cache"):

@@ -62,17 +62,19 @@ def _out_of_fold(job: Job, clean: bool) -> tuple[Outcome, Tensor]:
         folds = stratified_folds(labels, groups, job.settings.data.folds, job.method.seed)
 
     predictions, scores, chosen = [Prediction()] * len(labels), torch.empty(len(labels), len(classes)), []
-    for fold in cross_validate(job.method, described, labels, groups, folds, job.cache, clean):
-        names = [classes[number] for number in fold.classes.tolist()]
-        decided = decide(names, fold.scores, fold.calibration, job.settings.review.target_error)
-        for row, prediction in zip(fold.rows.tolist(), decided, strict=True):
+    doubt = chance_wrong if clean else None
+    for rows, model in cross_validate(job.method, described, labels, groups, folds, job.cache, doubt):
+        own, solver = model.scores(described.subset(rows)), model.solver
+        decided = decide([classes[n] for n in model.classes], own, model.calibration, job.settings.review.target_error)
+        for row, prediction in zip(rows.tolist(), decided, strict=True):
             predictions[row] = prediction
-        scores[fold.rows] = fold.scores.amin(1, keepdim=True)  # for the classes that only this fold holds
-        scores[fold.rows[:, None], fold.classes] = fold.scores
-        chosen.append(chosen_settings(fold.choice.terms, fold.choice.cost))
+        scores[rows] = own.amin(1, keepdim=True)  # for the classes that only this fold holds
+        scores[rows[:, None], model.classes] = own
+        chosen.append(chosen_settings([head.term for head in model.scorer.heads], model.cost))
+        del model  # it holds the fold's vectors
     extra = {"n_folds": len(chosen), "chosen": chosen}
     config, notes = job.method.to_config(), data_notes(data)
-    return Outcome(config, classes, fold.solver, "held-out images", data, predictions, grouping, notes, extra), scores
+    return Outcome(config, classes, solver, "held-out images", data, predictions, grouping, notes, extra), scores
 
 
 def _given_folds(job: Job, data: Dataset) -> dict[str, int]:

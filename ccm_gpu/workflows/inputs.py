@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
 from functools import lru_cache, partial
 from pathlib import Path
 
@@ -23,7 +23,7 @@ from ccm_gpu.runtime.progress import timed
 from ccm_gpu.runtime.rows import Arrays, collect, digest
 from ccm_gpu.runtime.threads import spans
 from ccm_gpu.workflows.cluster import map_shards
-from ccm_gpu.workflows.job import Arguments, Job
+from ccm_gpu.workflows.job import Job
 
 REMEMBERED_FILES = 200_000
 WHY_UNUSED = {
@@ -35,9 +35,8 @@ WHY_UNUSED = {
 }
 
 
-def list_data(arguments: Arguments, *paths_and_splits: tuple[Path | None, str | None]) -> list[Dataset]:
+def list_data(selection: Selection, *paths_and_splits: tuple[Path | None, str | None]) -> list[Dataset]:
     """List each DATA, and refuse an argument that applies to none of them."""
-    selection = Selection(**{key.name: getattr(arguments, key.name) for key in fields(Selection)})
     require(not (selection.patient and selection.patient_pattern), "give --patient or --patient-pattern, not both")
     datasets = [load_dataset(path, selection, split) for path, split in paths_and_splits if path]
     for name, why in WHY_UNUSED.items():

@@ -9,9 +9,10 @@ from typing import Any, Self
 
 from ccm_gpu.classifier.method import Method
 from ccm_gpu.data.datasets.irma import CodeTree
+from ccm_gpu.data.datasets.listing import Selection
 from ccm_gpu.data.faults import silence_parsers
 from ccm_gpu.errors import require, require_whole
-from ccm_gpu.ops.backend import resolve_device
+from ccm_gpu.ops.backend import kernels_for, resolve_device
 from ccm_gpu.runtime.cache import NO_CACHE, CacheSettings, DiskCache
 from ccm_gpu.svm.exact import LIBRARIES, binary_svc
 
@@ -61,10 +62,10 @@ class RunSettings:
 
 
 @dataclass(frozen=True)
-class Arguments:
+class Arguments(Selection):
     """The command line's ordinary arguments. Each command has some of them."""
 
-    command: str
+    command: str = ""
     data: Path | None = None
     test: Path | None = None
     model: Path | None = None
@@ -72,11 +73,6 @@ class Arguments:
     out: Path | None = None
     overwrite: bool = False
     multirun: bool = False
-    label: str | None = None
-    path_column: str | None = None
-    patient: str | None = None
-    patient_pattern: str | None = None
-    images: Path | None = None
     irma_table: Path | None = None
     backbone: str | None = None
     top: int = 0
@@ -111,8 +107,9 @@ class Job:
                 binary_svc(self.method.svm.solver)
         self.device = resolve_device(self.settings.device)
         self.code_tree = CodeTree.from_file(arguments.irma_table) if arguments.irma_table else None
+        hardware = f"{self.device.type}/{kernels_for(self.device)}"
         caches = arguments.multirun if self.settings.cache.enabled is None else self.settings.cache.enabled
-        self.cache = DiskCache(self.settings.cache, self.device) if caches else NO_CACHE
+        self.cache = DiskCache(self.settings.cache, hardware) if caches else NO_CACHE
 
     def _show_warning(self, message: Warning | str, *_: Any, **__: Any) -> None:
         """One line, once. The run's notes repeat it."""

@@ -101,7 +101,7 @@ def model_outcome(job: Job, model: Model, data: Dataset, scores: Tensor, groupin
         grouping,
         data_notes(data),
     )
-    outcome.extra_metrics["chosen"] = [chosen_settings([head.term for head in model.decision.heads], model.cost)]
+    outcome.extra_metrics["chosen"] = [chosen_settings([head.term for head in model.scorer.heads], model.cost)]
     if unseen := sorted({label for label in labels if label is not None} - known):
         outcome.extra_metrics["unseen_labels"] = unseen
         named = ", ".join(unseen[:MOST_NAMED]) + (", ..." if len(unseen) > MOST_NAMED else "")

@@ -59,8 +59,8 @@ def _fit(job: Job, data: Dataset) -> tuple[Model, Dataset, Rows, Grouping]:
     data, described = describe_data(job, job.method.reader(job.device), data)
     classes = labelled_classes(data, job.arguments.data)
     grouping = group_images(data, described.identity, job.method.inner_folds if job.method.tune else None)
-    fit = training.train(job.method, described, label_numbers(data, classes), grouping.groups, job.cache)
-    return replace(fit.model(classes), synonyms=data.synonyms), data, described.identity, grouping
+    model = training.train(job.method, described, classes, label_numbers(data, classes), grouping.groups, job.cache)
+    return replace(model.compacted(), synonyms=data.synonyms), data, described.identity, grouping
 
 
 def evaluate(job: Job) -> dict[str, Any]:

@@ -88,7 +88,7 @@ def test_the_store_is_private_bounded_and_can_be_cleared(run_cli):
     def stored_bytes():
         return sum(path.stat().st_size for path in cache_folder().rglob("*.val"))
 
-    store = DiskCache(CacheSettings(enabled=True, gigabytes=0.002), torch.device("cpu"))
+    store = DiskCache(CacheSettings(enabled=True, gigabytes=0.002), "cpu")
     for number in range(90):
         store.get(str(number), lambda: {"values": torch.zeros(10_000)})
     assert cache_folder().stat().st_mode & 0o777 == 0o700

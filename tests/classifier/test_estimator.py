@@ -11,7 +11,6 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import estimator_checks
 
 import ccm_gpu
-from ccm_gpu.classifier import method as method_module
 from ccm_gpu.cli.methods import config_names
 
 NEED_A_DOWNLOAD = {"pretrained", "fusion_pretrained"}  # tests/features/test_pretrained.py runs them
@@ -48,7 +47,7 @@ def test_every_kernel_learns_with_every_solver(kernel, solver, textures, device)
 def test_a_large_training_set_gets_the_linear_solver_and_files_for_its_arrays(textures, monkeypatch):
     images, labels = textures
     in_memory = small(svm__solver="linear").fit(images, labels)
-    monkeypatch.setattr(method_module, "MOST_EXACT_IMAGES", 35)
+    monkeypatch.setattr("ccm_gpu.learning.settings.MOST_EXACT_IMAGES", 35)
     monkeypatch.setattr("ccm_gpu.runtime.rows.LARGEST_IN_MEMORY", 0)
     mapped = small().fit(images, labels)
     assert mapped.model_.solver == "linear" and small().fit(images[:35], labels[:35]).model_.solver == "smo"

@@ -8,7 +8,6 @@ from safetensors import safe_open
 
 import ccm_gpu
 from ccm_gpu.classifier.storage import load_model
-from ccm_gpu.classifier.tensor_file import read_header, read_tensors
 
 
 @pytest.fixture(scope="module")
@@ -80,28 +79,6 @@ def test_a_loaded_model_outlives_its_file(saved, textures, tmp_path):
     for content in bytes(path.stat().st_size), b"":
         path.write_bytes(content)
         np.testing.assert_array_equal(model.predict_proba(textures[0][:3]), expected)
-
-
-def test_a_file_that_is_replaced_while_it_loads_gives_the_first_model(saved, tmp_path, monkeypatch):
-    def replace_then_read(*arguments):
-        (tmp_path / "other").write_text("another model")
-        (tmp_path / "other").replace(path)
-        return read_tensors(*arguments)
-
-    (path := tmp_path / "model").write_bytes(saved.read_bytes())
-    monkeypatch.setattr("ccm_gpu.classifier.storage.read_tensors", replace_then_read)
-    assert ccm_gpu.load(path).classes_.tolist() == ["checks", "rings", "stripes"]
-
-
-def test_tensors_are_read_as_safetensors_wrote_them(tmp_path):
-    dtypes = ("bool", "uint8", "int8", "int16", "int32", "int64", "float16", "float32", "float64")
-    tensors = {name: torch.arange(-2, 4).view(2, 3).to(getattr(torch, name)) for name in dtypes}
-    tensors |= {"empty": torch.zeros(0, 3), "scalar": torch.tensor(2.5)}
-    safetensors.torch.save_file(tensors, tmp_path / "file", {"key": "value"})
-    with (tmp_path / "file").open("rb") as file:
-        metadata, entries = read_header(file)
-        torch.testing.assert_close(read_tensors(file, entries), tensors)
-    assert metadata == {"key": "value"}
 
 
 def test_a_sound_file_is_not_blamed_for_the_device_or_an_argument(saved, monkeypatch):

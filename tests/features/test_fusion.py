@@ -3,10 +3,10 @@ import pytest
 import torch
 
 import ccm_gpu
-from ccm_gpu.classifier.method import SVMSettings
+from ccm_gpu.learning.settings import SVMSettings
 from ccm_gpu.data.phantoms import draw_phantom
 from ccm_gpu.learning.heads import Term
-from ccm_gpu.learning.tuning import Choice, search
+from ccm_gpu.learning.tuning import Mix, search
 from ccm_gpu.svm.kernels import Kernel
 
 LIGHT = {
@@ -37,7 +37,7 @@ def test_the_default_uses_left_and_right_only_when_the_labels_do(phantoms, devic
     assert model.score(phantoms[24:] + mirrored[24:], ["left"] * 8 + ["right"] * 8) == 1
 
     model.fit(phantoms, ["hand", "elbow"] * 16)
-    assert {head.term.part for head in model.model_.decision.heads} == {"even"}
+    assert {head.term.part for head in model.model_.scorer.heads} == {"even"}
     assert model.score(mirrored, ["hand", "elbow"] * 16) == 1
     assert "ccm" not in model.model_.reader.describers  # a cue without weight is not computed
 
@@ -63,7 +63,7 @@ def test_the_search_follows_clear_gains_and_not_noise(effect, expected):
         loss = 5 + effect * (("fair" in cues) - ("spare" in cues) - ("main" in cues))
         noise = torch.randn(500, generator=generator)
         noise += -0.05 * len(terms) - noise.mean()  # each term seems to gain, by under one standard error
-        return [Choice(terms, cost, loss + noise) for cost in costs]
+        return [Mix(terms, cost, loss + noise) for cost in costs]
 
     terms = [Term(cue, "vector", Kernel("linear"), w) for cue, w in (("main", 1), ("fair", 0.3), ("spare", 0.1))]
     chosen = search(terms, SVMSettings(), trial).terms

@@ -1,0 +1,25 @@
+"""Explicit vectors whose dot products are a term's kernel."""
+
+import torch
+from torch import Tensor
+
+from ccm_gpu.svm.kernels import Kernel, Prepared
+
+N_LANDMARKS = 2048
+
+
+class FeatureMap:
+    """Exact for a dot-product kernel. For any other it is Nystrom's approximation, from some landmarks."""
+
+    def __init__(self, kernel: Kernel, landmarks: Prepared) -> None:
+        self.kernel, self.landmarks = kernel, landmarks
+        if not kernel.is_dot_product:
+            values, axes = torch.linalg.eigh(kernel(landmarks, landmarks).double())
+            kept = values > 1e-6 * values[-1]
+            self.whitening = (axes[:, kept] * values[kept].rsqrt()).float()
+
+    def __call__(self, vectors: Tensor) -> Tensor:
+        prepared = self.kernel.prepare(vectors)
+        if self.kernel.is_dot_product and isinstance(prepared, Tensor):
+            return prepared
+        return self.kernel(prepared, self.landmarks) @ self.whitening
