@@ -4,7 +4,7 @@ import torch
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from ccm_gpu.ops.setia.dog import dog_points
+from ccm_gpu.ops.setia.dog import DogRule, dog_points
 
 
 @pytest.fixture(autouse=True, params=["", "torch"], ids=["fused", "plain"])
@@ -24,7 +24,7 @@ def texture(seed, side=128):
 
 def detect(image, n_points, device, **options):
     image = torch.as_tensor(image, dtype=torch.float32, device=device)
-    return [part[0].cpu().numpy() for part in dog_points(image[None, None], n_points, **options)]
+    return [part[0].cpu().numpy() for part in dog_points(image[None, None], n_points, rule=DogRule(**options))]
 
 
 @pytest.mark.parametrize("sigma", [3.5, 5, 9])

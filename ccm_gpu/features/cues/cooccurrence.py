@@ -1,6 +1,6 @@
 """Setia's cue, with every variant that the paper describes."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 
 from ccm_gpu.errors import require, require_choice, require_whole
 from ccm_gpu.features.cue import Cue, Part, Stage
@@ -145,7 +145,7 @@ class CooccurrenceCue(Cue):
         return {"vector": Part("intersection", 0.1)}
 
     def describer(self) -> LocalDescriber:
-        settings = {key: getattr(self, key) for key in LocalDescriber.__dataclass_fields__}
+        settings = {key.name: getattr(self, key.name) for key in fields(LocalDescriber) if not key.kw_only}
         settings["rings"] = tuple(map(tuple, self.rings))
         return LocalDescriber(**settings)
 

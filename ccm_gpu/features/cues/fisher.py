@@ -9,9 +9,9 @@ from torch import Tensor
 from ccm_gpu.errors import require, require_whole
 from ccm_gpu.features.cue import Cue, Part, Stage
 from ccm_gpu.ops.canvas import resize, resize_each, to_unit_range
-from ccm_gpu.ops.dense.field import exposed_fields
-from ccm_gpu.ops.dense.fisher import Mixture, fisher_vectors, fit_mixture, mirror_pca
-from ccm_gpu.ops.dense.gradients import CELL, STEERED_MIRROR, UPRIGHT_MIRROR, gradient_descriptors
+from ccm_gpu.ops.dense.field import FIELD_RULE, FieldRule, exposed_fields
+from ccm_gpu.ops.dense.fisher import DAMPING, SOFTNESS, Mixture, fisher_vectors, fit_mixture, mirror_pca
+from ccm_gpu.ops.dense.gradients import CELL, FLATNESS, SPACING, STEERED_MIRROR, UPRIGHT_MIRROR, gradient_descriptors
 from ccm_gpu.ops.setia.relational import relational_features
 from ccm_gpu.ops.setia.words import to_bytes
 from ccm_gpu.runtime.rows import Arrays, Rows
@@ -21,6 +21,8 @@ SAMPLED_IMAGES, SAMPLES = 400, 64_000  # the mixture is fitted to so many descri
 
 # Setia's rings. Mirroring negates a phase, so his quarter turn comes in both senses.
 MIRRORED_RINGS = ((0, 5, 0), (3, 6, 90), (3, 6, -90), (2, 3, 180))
+GRID_MARGIN = 6  # pixels; the rings reach this far
+RING_DIRECTIONS = 12  # the permutation below holds for no other number
 RELATIONAL_MIRROR = torch.arange(48).view(4, 12)[[0, 2, 1, 3]][:, (4 - torch.arange(12)) % 12].flatten()
 
 
@@ -29,11 +31,13 @@ class FieldDescriber:
     """Gives a small picture of the exposed field. Dense descriptors would take ten times the space."""
 
     crop: bool
+    field_side: int = field(default=FIELD_SIDE, kw_only=True)
+    field_rule: tuple = field(default=FIELD_RULE, kw_only=True)
 
     def __call__(self, images: Tensor, sizes: Tensor) -> Arrays:
         if self.crop:
-            return {"picture": to_bytes(exposed_fields(images, sizes, FIELD_SIDE))}
-        return {"picture": to_bytes(resize_each(images, sizes, (FIELD_SIDE, FIELD_SIDE)))}
+            return {"picture": to_bytes(exposed_fields(images, sizes, self.field_side, FieldRule(*self.field_rule)))}
+        return {"picture": to_bytes(resize_each(images, sizes, (self.field_side, self.field_side)))}
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,9 @@ class FisherStage(Stage):
     sides: tuple[int, ...]
     n_pairs: int
     n_components: int
+    cell: int = field(default=CELL, kw_only=True)
+    softness: float = field(default=SOFTNESS, kw_only=True)
+    damping: float = field(default=DAMPING, kw_only=True)
 
     @property
     @abstractmethod
@@ -49,14 +56,14 @@ class FisherStage(Stage):
 
     @abstractmethod
     def grid(self, pictures: Tensor, side: int) -> Tensor:
-        """Descriptors (B, n, n, D), CELL pixels apart on the pictures scaled to `side`. Flat ones are short."""
+        """Descriptors (B, n, n, D), `cell` pixels apart on the pictures scaled to `side`. Flat ones are short."""
 
     def _levels(self, pictures: Tensor) -> list[tuple[Tensor, Tensor]]:
         """Each scale's descriptors (B, N, D) and their (x, y), from -0.5 to 0.5."""
         levels, pictures = [], to_unit_range(pictures)
         for side in self.sides:
             grid = self.grid(pictures, side)
-            line = (torch.arange(grid.shape[1], device=grid.device) - (grid.shape[1] - 1) / 2) * (CELL / side)
+            line = (torch.arange(grid.shape[1], device=grid.device) - (grid.shape[1] - 1) / 2) * (self.cell / side)
             levels.append((grid.flatten(1, 2), torch.cartesian_prod(line, line).flip(1).expand(len(grid), -1, -1)))
         return levels
 
@@ -86,7 +93,7 @@ class FisherStage(Stage):
         levels = self._levels(batch["picture"])
         points = [torch.cat([values @ state["axes"] + state["offset"], places], dim=2) for values, places in levels]
         weights = torch.cat([_weights(values) for values, _ in levels], dim=1)
-        even, odd = fisher_vectors(torch.cat(points, dim=1), weights, mixture)
+        even, odd = fisher_vectors(torch.cat(points, dim=1), weights, mixture, self.softness, self.damping)
         return {"even": even.half(), "odd": odd.half()}
 
 
@@ -97,28 +104,39 @@ def _weights(descriptors: Tensor) -> Tensor:
 @dataclass(frozen=True)
 class GradientFisher(FisherStage):
     steered: bool
+    spacing: float = field(default=SPACING, kw_only=True)
+    flatness: float = field(default=FLATNESS, kw_only=True)
 
     @property
     def mirror(self) -> Tensor:
         return STEERED_MIRROR if self.steered else UPRIGHT_MIRROR
 
     def grid(self, pictures: Tensor, side: int) -> Tensor:
-        return gradient_descriptors(resize(pictures, (side, side)), self.steered)
+        return gradient_descriptors(
+            resize(pictures, (side, side)), self.steered, self.cell, self.spacing, self.flatness
+        )
 
 
 @dataclass(frozen=True)
 class RelationalFisher(FisherStage):
     epsilon: float
+    mirrored_rings: tuple[tuple[float, ...], ...] = field(default=MIRRORED_RINGS, kw_only=True)
+    grid_margin: int = field(default=GRID_MARGIN, kw_only=True)
 
     @property
     def mirror(self) -> Tensor:
         return RELATIONAL_MIRROR
 
     def grid(self, pictures: Tensor, side: int) -> Tensor:
-        line = torch.arange(6, side - 5, CELL, device=pictures.device)  # one pixel more makes this grid symmetric
+        side += 1  # which makes the grid symmetric
+        line = torch.arange(self.grid_margin, side - self.grid_margin, self.cell, device=pictures.device)
         points = torch.cartesian_prod(line, line).flip(1).expand(len(pictures), -1, -1)
         features = relational_features(
-            resize(pictures, (side + 1, side + 1)), points, self.epsilon, rings=MIRRORED_RINGS
+            resize(pictures, (side, side)),
+            points,
+            self.epsilon,
+            rings=self.mirrored_rings,
+            n_directions=RING_DIRECTIONS,
         )
         return features.sub_(0.5).mul_(2 / len(RELATIONAL_MIRROR) ** 0.5).unflatten(1, (len(line), len(line)))
 

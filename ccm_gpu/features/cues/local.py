@@ -1,6 +1,6 @@
 """Setia's local features: points, their relational descriptors, and the words that a codebook gives those."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
@@ -8,7 +8,9 @@ from torch import Tensor
 from ccm_gpu.features.cue import Stage
 from ccm_gpu.ops import relational_features, salient_points
 from ccm_gpu.ops.canvas import by_size
-from ccm_gpu.ops.setia.dog import dog_points
+from ccm_gpu.ops.setia.dog import DOG_RULE, DogRule, dog_points
+from ccm_gpu.ops.setia.relational import LBP_MARGIN
+from ccm_gpu.ops.setia.salient import BORDER
 from ccm_gpu.ops.setia.words import kmeans, nearest_words, to_bytes
 from ccm_gpu.runtime.rows import Arrays, Rows
 
@@ -28,13 +30,23 @@ class LocalDescriber:
     n_directions: int
     rotation_invariant: bool
     position_weight: float
+    border: int = field(default=BORDER, kw_only=True)
+    dog_rule: tuple = field(default=DOG_RULE, kw_only=True)
+    lbp_margin: float = field(default=LBP_MARGIN, kw_only=True)
 
     def __call__(self, images: Tensor, sizes: Tensor) -> Arrays:
         points, saliency, scales = self._detect(images, sizes)
         if self.min_saliency > 0:
             points = torch.where(saliency[..., None] > self.min_saliency, points, -1)
         features = relational_features(
-            images, points, self.epsilon, rings=self.rings, n_directions=self.n_directions, scales=scales, sizes=sizes
+            images,
+            points,
+            self.epsilon,
+            rings=self.rings,
+            n_directions=self.n_directions,
+            lbp_margin=self.lbp_margin,
+            scales=scales,
+            sizes=sizes,
         )
         if self.rotation_invariant:  # the paper's sum of each ring, as a mean so that it stays within [0, 1]
             features = features.unflatten(2, (len(self.rings), self.n_directions)).mean(3)
@@ -53,12 +65,14 @@ class LocalDescriber:
                 wavelet=self.wavelet,
                 levels=self.levels,
                 threshold=self.coefficient_threshold,
+                border=self.border,
                 sizes=sizes,
             )
             return points, saliency, None
         rows, groups = zip(*by_size(images, sizes), strict=True)
         order = torch.tensor([row for group in rows for row in group]).argsort()
-        found = zip(*(dog_points(group, self.n_points) for group in groups), strict=True)
+        rule = DogRule(*self.dog_rule)
+        found = zip(*(dog_points(group, self.n_points, border=self.border, rule=rule) for group in groups), strict=True)
         points, saliency, scales = (torch.cat(parts)[order] for parts in found)
         return points, saliency, scales
 

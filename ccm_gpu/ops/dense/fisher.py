@@ -20,6 +20,7 @@ START_VARIANCE = 0.003
 VARIANCE_FLOOR = 0.02  # of each axis's whole variance
 SOFTNESS = 2.0  # encoding divides the log-likelihoods by this
 RESIDUAL_SHARPNESS = 10.0
+DAMPING = 1e-2  # added to each divisor of the normalisation, so that rounding noise near 0 is not blown up
 
 
 class Mixture(NamedTuple):
@@ -85,30 +86,34 @@ def fit_mixture(points: Tensor, signs: Tensor, n_pairs: int) -> Mixture:
     return mixture
 
 
-def fisher_vectors(points: Tensor, weights: Tensor, mixture: Mixture) -> tuple[Tensor, Tensor]:
+def fisher_vectors(
+    points: Tensor, weights: Tensor, mixture: Mixture, softness: float = SOFTNESS, damping: float = DAMPING
+) -> tuple[Tensor, Tensor]:
     """The even and odd parts (B, P * 2 C) for each image's weighted points (B, N, C), each of unit length."""
     means, variances = mixture.means, mixture.variances
-    statistics = partial(_statistics, _slopes(mixture) / SOFTNESS, mixture.signs)
+    statistics = partial(_statistics, _slopes(mixture) / softness, mixture.signs)
     # On the CPU, one image at a time stays in the cache.
     sums = statistics(points, weights) if points.is_cuda else torch.stack([*map(statistics, points, weights)])
     first, second, counts = sums.split(means.shape[1], dim=-1)
     of_means = (first - counts * means) / variances.sqrt()
     of_spreads = ((second - 2 * means * first + counts * means * means) / variances - counts) / math.sqrt(2)
     own, twins = (torch.cat([of_means, of_spreads], dim=-1) / mixture.priors.sqrt()[:, None]).unbind(1)
-    return _normalised(own + twins), _normalised(own - twins)
+    return _normalised(own + twins, damping), _normalised(own - twins, damping)
 
 
-def residual_vectors(points: Tensor, words: Tensor, spread: Tensor) -> Tensor:
+def residual_vectors(
+    points: Tensor, words: Tensor, spread: Tensor, sharpness: float = RESIDUAL_SHARPNESS, damping: float = DAMPING
+) -> Tensor:
     """The first-order relative, VLAD: for each word (K, C), the sum of its points' (B, N, C) offsets from it.
 
     Points are shared softly among the words; `spread` is a point's typical squared distance from its nearest one.
     """
-    shares = ((2 * points @ words.T - words.square().sum(1)) * (RESIDUAL_SHARPNESS / spread)).softmax(2)
-    return _normalised(shares.mT @ points - shares.sum(1)[..., None] * words)
+    shares = ((2 * points @ words.T - words.square().sum(1)) * (sharpness / spread)).softmax(2)
+    return _normalised(shares.mT @ points - shares.sum(1)[..., None] * words, damping)
 
 
-def _normalised(words: Tensor) -> Tensor:
+def _normalised(words: Tensor, damping: float) -> Tensor:
     """Signed square roots, then each word divided by the root of its length, so that no frequent one dominates."""
-    words = words / (words.abs() + 1e-2).sqrt()  # the constant keeps rounding noise near 0 from being blown up
-    words = words / (torch.linalg.vector_norm(words, dim=-1, keepdim=True) + 1e-2).sqrt()
-    return words.flatten(1) / (torch.linalg.vector_norm(words, dim=(1, 2))[:, None] + 1e-2)
+    words = words / (words.abs() + damping).sqrt()
+    words = words / (torch.linalg.vector_norm(words, dim=-1, keepdim=True) + damping).sqrt()
+    return words.flatten(1) / (torch.linalg.vector_norm(words, dim=(1, 2))[:, None] + damping)

@@ -47,9 +47,11 @@ def direction_cells(images: Tensor, cell: int) -> Tensor:
     return (tents @ (energy @ tents.T)).permute(0, 2, 3, 1).contiguous()
 
 
-def gradient_descriptors(images: Tensor, steered: bool) -> Tensor:
-    """A descriptor (B, n, n, 128) at each corner of the cells that has 4 x 4 cells around it, n = S / CELL - 3."""
-    cells = direction_cells(images, CELL)
+def gradient_descriptors(
+    images: Tensor, steered: bool, cell: int = CELL, spacing: float = SPACING, flatness: float = FLATNESS
+) -> Tensor:
+    """A descriptor (B, n, n, 128) at each corner of the cells that has 4 x 4 cells around it, n = S / cell - 3."""
+    cells = direction_cells(images, cell)
     n = cells.shape[1] - 3
     turns = cells.new_zeros(len(cells), n, n)
     if steered:  # to the dominant axis, and then to its brighter end
@@ -61,14 +63,14 @@ def gradient_descriptors(images: Tensor, steered: bool) -> Tensor:
             waves = pairs.narrow(dim, 0, n) + pairs.narrow(dim, 2, n)
         axes = waves[:, 0].atan2(waves[:, 1]) / 2
         turns = axes + math.pi * (waves[:, 2] * axes.sin() + waves[:, 3] * axes.cos() < 0)
-    return turned_patches(cells.sqrt_(), turns)
+    return turned_patches(cells.sqrt_(), turns, spacing, flatness)
 
 
 @fused("numba")
-def turned_patches(cells: Tensor, turns: Tensor) -> Tensor:
+def turned_patches(cells: Tensor, turns: Tensor, spacing: float = SPACING, flatness: float = FLATNESS) -> Tensor:
     """Sample 4 x 4 places of `cells` on a grid turned by `turns` (B, n, n), turn the directions too, and normalise."""
     n_images, side, n = len(cells), cells.shape[1], turns.shape[1]
-    steps = (torch.arange(4, device=cells.device) - 1.5) * SPACING
+    steps = (torch.arange(4, device=cells.device) - 1.5) * spacing
     across, down, centres = steps.repeat(4), steps.repeat_interleave(4), torch.arange(n, device=cells.device) + 1.5
     cos, sin = turns.cos()[..., None], turns.sin()[..., None]
     x, y = centres[:, None] + cos * across - sin * down, centres[:, None, None] + sin * across + cos * down
@@ -79,4 +81,4 @@ def turned_patches(cells: Tensor, turns: Tensor) -> Tensor:
     first = (shift.floor().long() + torch.arange(N_DIRECTIONS, device=cells.device)[:, None, None]) % N_DIRECTIONS
     values = values.gather(1, first.expand_as(values))
     values = values.lerp(values.roll(-1, dims=1), shift - shift.floor()).permute(0, 2, 3, 1).reshape(n_images, n, n, -1)
-    return values * (values.square().sum(-1, keepdim=True) + FLATNESS).rsqrt()
+    return values * (values.square().sum(-1, keepdim=True) + flatness).rsqrt()

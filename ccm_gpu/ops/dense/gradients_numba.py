@@ -32,7 +32,7 @@ def _lower_cell(pixel: int, cell: int) -> tuple[int, float]:
 @compiled(fastmath=FAST, error_model="numpy")
 def _direction_cells(image: np.ndarray, cell: int, cells: np.ndarray) -> None:
     size, side = len(image), len(cells)
-    pooled = np.zeros((side + 2, N_DIRECTIONS, size), np.float32)  # down the columns; a spare row at each end
+    pooled = np.zeros((side + 3, N_DIRECTIONS, size), np.float32)  # down the columns; spare rows at both ends
     dx, dy, scale = np.empty(size, np.float32), np.empty(size, np.float32), np.empty(size, np.float32)
     for y in range(size):
         row, above, below = image[y], image[max(y - 1, 0)], image[min(y + 1, size - 1)]
@@ -61,20 +61,30 @@ def _direction_cells(image: np.ndarray, cell: int, cells: np.ndarray) -> None:
                     cells[y, uint64(column), direction] += weight * pooled[y + 1, direction, x]
 
 
-def turned_patches(cells: Tensor, turns: Tensor) -> Tensor:
+def turned_patches(cells: Tensor, turns: Tensor, spacing: float = SPACING, flatness: float = FLATNESS) -> Tensor:
     # The directions go round twice, so that turning them is a mere offset.
     doubled = torch.cat([cells, cells], dim=3).numpy()
     angles, cos, sin = (values.contiguous().numpy() for values in (turns, turns.cos(), turns.sin()))
     patches = np.empty((*turns.shape, 16 * N_DIRECTIONS), np.float32)
-    parallel_for(lambda i: _turned_patches(doubled[i], angles[i], cos[i], sin[i], patches[i]), range(len(cells)))
+    steps = ((np.arange(4) - 1.5) * spacing).astype(np.float32)
+    parallel_for(
+        lambda i: _turned_patches(doubled[i], angles[i], cos[i], sin[i], steps, flatness, patches[i]), range(len(cells))
+    )
     return torch.from_numpy(patches)
 
 
 @compiled(fastmath=FAST, error_model="numpy")
-def _turned_patches(cells: np.ndarray, turns: np.ndarray, cos: np.ndarray, sin: np.ndarray, out: np.ndarray) -> None:
+def _turned_patches(
+    cells: np.ndarray,
+    turns: np.ndarray,
+    cos: np.ndarray,
+    sin: np.ndarray,
+    steps: np.ndarray,
+    flatness: float,
+    out: np.ndarray,
+) -> None:
     side, flat = len(cells), cells.reshape(-1)
     right, below = uint64(cells.shape[2]), uint64(side * cells.shape[2])
-    steps = ((np.arange(4) - 1.5) * SPACING).astype(np.float32)
     values, last = np.empty(16 * N_DIRECTIONS + 1, np.float32), float32(side - 1)
     n_directions = cells.shape[2] // 2  # a count that the compiler doesn't know makes it use one vector for the loop
     for i in range(len(turns)):
@@ -93,7 +103,7 @@ def _turned_patches(cells: np.ndarray, turns: np.ndarray, cos: np.ndarray, sin: 
                     upper = flat[at] + x * (flat[at + right] - flat[at])
                     lower = flat[at + below] + x * (flat[at + below + right] - flat[at + below])
                     values[uint64(place * N_DIRECTIONS + k)] = upper + y * (lower - upper)
-            patch, fraction, length = out[i, j], shift - float32(whole), float32(FLATNESS)
+            patch, fraction, length = out[i, j], shift - float32(whole), float32(flatness)
             for k in range(len(patch)):
                 patch[k] = values[k] + fraction * (values[k + 1] - values[k])
             for k in range(N_DIRECTIONS - 1, len(patch), N_DIRECTIONS):  # the last direction's next is the first

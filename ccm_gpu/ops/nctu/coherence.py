@@ -7,10 +7,12 @@ from ccm_gpu.ops.backend import fused
 from ccm_gpu.ops.nctu.grey_levels import N_LEVELS, class_moments, cluster_grey_levels, count_values, to_levels
 
 N_CLASSES = 8
+BIG_FRACTION = 0.05
+SMOOTHING_WINDOW = 3
 
 
 def coherence_moment(
-    images: Tensor, n_classes: int = N_CLASSES, *, big_fraction: float = 0.05, window: int = 3
+    images: Tensor, n_classes: int = N_CLASSES, *, big_fraction: float = BIG_FRACTION, window: int = SMOOTHING_WINDOW
 ) -> Tensor:
     """Describe each k-means grey class by seven values: (B, 1, H, W) on the 0..255 scale -> (B, 7 * n_classes).
 

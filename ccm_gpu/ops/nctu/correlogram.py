@@ -7,11 +7,16 @@ from torch import Tensor
 
 from ccm_gpu.ops.nctu.grey_levels import to_levels
 
+BRIGHT_FRACTION, BRIGHT_THRESHOLD = 0.2, 0
 DISTANCE_EDGES = (0, 2, 4, 6, 8, 12, 16, 26, 36, 46, 56, 76, 100)
 
 
 def grey_correlogram(
-    images: Tensor, *, fraction: float = 0.2, threshold: float = 0, edges: Sequence[float] = DISTANCE_EDGES
+    images: Tensor,
+    *,
+    fraction: float = BRIGHT_FRACTION,
+    threshold: float = BRIGHT_THRESHOLD,
+    edges: Sequence[float] = DISTANCE_EDGES,
 ) -> Tensor:
     """Give the probability that two of the brightest pixels lie at a distance in each interval of `edges`.
 

@@ -6,9 +6,17 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+N_SCALES, N_ORIENTATIONS = 4, 6
+LOWEST_FREQUENCY, HIGHEST_FREQUENCY = 0.05, 0.4
+
 
 def gabor_features(
-    images: Tensor, *, n_scales: int = 4, n_orientations: int = 6, lowest: float = 0.05, highest: float = 0.4
+    images: Tensor,
+    *,
+    n_scales: int = N_SCALES,
+    n_orientations: int = N_ORIENTATIONS,
+    lowest: float = LOWEST_FREQUENCY,
+    highest: float = HIGHEST_FREQUENCY,
 ) -> Tensor:
     """Give the mean and standard deviation of each Gabor filter's response magnitude.
 

@@ -7,6 +7,9 @@ from ccm_gpu.ops.backend import fused
 from ccm_gpu.ops.canvas import resize_each
 
 N_LEVELS = 256
+N_GREY_CLASSES = 4
+DARK, BRIGHT = 50, 200
+NORMALISED_SIDE = 128
 
 
 def to_levels(images: Tensor) -> Tensor:
@@ -68,7 +71,13 @@ def class_moments(histograms: Tensor, classes: Tensor, n_classes: int) -> tuple[
 
 
 def relative_normalisation(
-    images: Tensor, sizes: Tensor, *, n_classes: int = 4, dark: float = 50, bright: float = 200, side: int = 128
+    images: Tensor,
+    sizes: Tensor,
+    *,
+    n_classes: int = N_GREY_CLASSES,
+    dark: float = DARK,
+    bright: float = BRIGHT,
+    side: int = NORMALISED_SIDE,
 ) -> Tensor:
     """Map the darkest grey class's mean to `dark` and the brightest's to `bright`, then scale to `side` x `side`.
 

@@ -5,8 +5,11 @@ from torch import Tensor
 
 from ccm_gpu.ops.nctu.grey_levels import N_LEVELS, count_values, to_levels
 
+FACADE_SIDE = 8
+GRID, N_BINS, DELTA = 3, 16, 10
 
-def facade(images: Tensor, side: int = 8) -> Tensor:
+
+def facade(images: Tensor, side: int = FACADE_SIDE) -> Tensor:
     """Scale each image down to `side` x `side` by block means: (B, 1, H, W) -> (B, side * side), row by row.
 
     >>> facade(torch.tensor([[[[0.0, 2, 10, 10], [2, 4, 10, 30]]]]), side=1)
@@ -15,7 +18,7 @@ def facade(images: Tensor, side: int = 8) -> Tensor:
     return torch.nn.functional.adaptive_avg_pool2d(images, side).flatten(1)
 
 
-def fuzzy_histogram_layout(images: Tensor, *, grid: int = 3, n_bins: int = 16, delta: float = 10) -> Tensor:
+def fuzzy_histogram_layout(images: Tensor, *, grid: int = GRID, n_bins: int = N_BINS, delta: float = DELTA) -> Tensor:
     """Histogram each section of a grid, a pixel of level p being spread evenly over [p - delta / 2, p + delta / 2].
 
     (B, 1, H, W) on the 0..255 scale -> (B, grid * grid * n_bins): the sections row by row, each from dark to bright.

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -10,20 +11,23 @@ from ccm_gpu.ops.backend import fused
 from ccm_gpu.ops.canvas import checked_canvas
 from ccm_gpu.ops.setia.salient import BORDER
 
-LAYERS_PER_OCTAVE = 3
-CAMERA_SIGMA = 0.5  # the blur that an image is taken to have already
-SMALLEST_SIDE = 12  # of an octave, in its own pixels
+
+class DogRule(NamedTuple):
+    first_sigma: float = 1.6
+    base_sigma: float = 2.0
+    threshold: float = 5e-4
+    edge_ratio: float = 10
+    layers_per_octave: int = 3
+    camera_sigma: float = 0.5  # the blur that an image is taken to have already
+    smallest_side: int = 12  # of an octave, in its own pixels
+    blur_reach: float = 3.5  # a Gaussian is cut off at so many deviations
+
+
+DOG_RULE = DogRule()
 
 
 def dog_points(
-    images: Tensor,
-    n_points: int,
-    *,
-    border: int = BORDER,
-    first_sigma: float = 1.6,
-    base_sigma: float = 2.0,
-    threshold: float = 5e-4,
-    edge_ratio: float = 10,
+    images: Tensor, n_points: int, *, border: int = BORDER, rule: DogRule = DOG_RULE
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Find the strongest extrema of the difference-of-Gaussian scale space, as SIFT does.
 
@@ -39,12 +43,12 @@ def dog_points(
     found = []
     step = 32 if images.is_cuda else 1  # on the CPU one image's scale space fills the cache
     for first in range(0, len(images), step):
-        for octave, differences in enumerate(_octaves(images[first : first + step, 0], first_sigma)):
-            owner, position, strength = _extrema(differences, threshold, edge_ratio)
+        for octave, differences in enumerate(_octaves(images[first : first + step, 0], rule)):
+            owner, position, strength = _extrema(differences, rule.threshold, rule.edge_ratio)
             xy = (position[:, [2, 1]] * 2**octave).round().long()
             # A difference answers most to the blob midway between its two Gaussians.
-            sigma = first_sigma * 2 ** (octave + (position[:, 0] + 0.5) / LAYERS_PER_OCTAVE)
-            found.append((first + owner, xy, strength, (sigma / base_sigma).float()))
+            sigma = rule.first_sigma * 2 ** (octave + (position[:, 0] + 0.5) / rule.layers_per_octave)
+            found.append((first + owner, xy, strength, (sigma / rule.base_sigma).float()))
     owner, xy, strength, scale = (torch.cat(column) for column in zip(*found, strict=True))
 
     height, width = images.shape[-2:]
@@ -61,26 +65,26 @@ def dog_points(
     return points, saliency, scales
 
 
-def _octaves(images: Tensor, first_sigma: float) -> Iterator[Tensor]:
-    """Yield each octave's differences, (B, LAYERS_PER_OCTAVE + 2, h, w). An octave has half the size of the last."""
-    sigmas = [first_sigma * 2 ** (layer / LAYERS_PER_OCTAVE) for layer in range(LAYERS_PER_OCTAVE + 3)]
-    start = _blur(images, math.sqrt(first_sigma**2 - CAMERA_SIGMA**2))
+def _octaves(images: Tensor, rule: DogRule) -> Iterator[Tensor]:
+    """Yield each octave's differences, (B, layers_per_octave + 2, h, w). An octave has half the size of the last."""
+    sigmas = [rule.first_sigma * 2 ** (layer / rule.layers_per_octave) for layer in range(rule.layers_per_octave + 3)]
+    start = _blur(images, math.sqrt(rule.first_sigma**2 - rule.camera_sigma**2), rule.blur_reach)
     while True:
         differences = start.new_empty(len(start), len(sigmas) - 1, *start.shape[1:])
         finer = start
         for layer in range(1, len(sigmas)):
-            coarser = _blur(finer, math.sqrt(sigmas[layer] ** 2 - sigmas[layer - 1] ** 2))
+            coarser = _blur(finer, math.sqrt(sigmas[layer] ** 2 - sigmas[layer - 1] ** 2), rule.blur_reach)
             torch.sub(coarser, finer, out=differences[:, layer - 1])
             finer = coarser
-            if layer == LAYERS_PER_OCTAVE:
+            if layer == rule.layers_per_octave:
                 start = coarser[:, ::2, ::2]
         yield differences
-        if min(start.shape[1:]) < SMALLEST_SIDE:
+        if min(start.shape[1:]) < rule.smallest_side:
             return
 
 
-def _blur(images: Tensor, sigma: float) -> Tensor:
-    radius = math.ceil(3.5 * sigma)
+def _blur(images: Tensor, sigma: float, reach: float) -> Tensor:
+    radius = math.ceil(reach * sigma)
     weights = [math.exp(-0.5 * (shift / sigma) ** 2) for shift in range(-radius, radius + 1)]
     total = sum(weights)
     return separable_blur(images, [weight / total for weight in weights])

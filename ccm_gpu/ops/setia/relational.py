@@ -14,6 +14,7 @@ from ccm_gpu.ops.canvas import by_size, checked_canvas
 EPSILON = 0.05
 RINGS = ((0.0, 5.0, 0.0), (3.0, 6.0, 90.0), (2.0, 3.0, 180.0))  # r1 and r2 in pixels, the phase in degrees
 N_DIRECTIONS = 12
+LBP_MARGIN = 1e-4  # keeps interpolation's rounding from flipping the LBP step in flat areas
 
 
 def relational_features(
@@ -23,6 +24,7 @@ def relational_features(
     *,
     rings: Sequence[Sequence[float]] = RINGS,
     n_directions: int = N_DIRECTIONS,
+    lbp_margin: float = LBP_MARGIN,
     scales: Tensor | None = None,
     sizes: Tensor | None = None,
 ) -> Tensor:
@@ -54,15 +56,15 @@ def relational_features(
         scaled = offsets if scales is None else offsets * scales[:, :, None, None]
         samples = _sample_at(images, sizes, points[:, :, None].float() + scaled)
     inner, outer = samples.chunk(2, dim=2)
-    return rel(outer - inner, epsilon)
+    return rel(outer - inner, epsilon, lbp_margin)
 
 
-def rel(differences: Tensor, epsilon: float) -> Tensor:
+def rel(differences: Tensor, epsilon: float, lbp_margin: float = LBP_MARGIN) -> Tensor:
     """Equation 4: a ramp from 1 at `-epsilon` down to 0 at `epsilon`, or the LBP step when `epsilon` is 0."""
     if epsilon < 0:
         raise ValueError(f"epsilon must not be negative, not {epsilon}")
     if epsilon == 0:
-        return (differences < -1e-4).float()  # the margin keeps interpolation's rounding from flipping flat areas
+        return (differences < -lbp_margin).float()
     return (epsilon - differences).mul_(0.5 / epsilon).clamp_(0, 1)
 
 

@@ -24,14 +24,15 @@ def salient_points(
     wavelet: str = WAVELET,
     levels: int = LEVELS,
     threshold: float = 0.0,
+    border: int = BORDER,
     sizes: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
     """The pixels at which the strongest coarse-to-fine tracks of wavelet coefficients end.
 
     A track starts at every detail coefficient above `threshold`, steps to its child of largest magnitude in the same
     orientation, and ends on the pixel of largest gradient under its last coefficient. Its saliency is the sum of its
-    magnitudes (equation 1). A pixel keeps its best track, the 6 px border is left out, and ties go to the first
-    position in reading order.
+    magnitudes (equation 1). A pixel keeps its best track, `border` pixels along each edge are left out, and ties go to
+    the first position in reading order.
 
     Args:
         images: (B, 1, H, W).
@@ -50,17 +51,21 @@ def salient_points(
     images, sizes = checked_canvas(images, sizes)
     if n_points < 1 or levels < 1 or threshold < 0 or max(images.shape[2:]) > LAST:
         raise ValueError(f"need n_points >= 1, levels >= 1, threshold >= 0 and sides of at most {LAST} px")
+    if border < 2 or border % 2:  # the fused kernels work on cells of 2 x 2 pixels, and read their neighbours
+        raise ValueError(f"border must be even and at least 2, not {border}")
     if wavelet == "haar":
-        keys = strongest_haar_keys(images, sizes, n_points, levels, threshold)
+        keys = strongest_haar_keys(images, sizes, n_points, levels, threshold, border)
     else:
-        keys = _strongest_keys(images, sizes, n_points, levels, threshold, wavelet)
+        keys = _strongest_keys(images, sizes, n_points, levels, threshold, border, wavelet)
     points = LAST - (torch.stack([keys, keys >> 16], dim=-1) & LAST)
     return torch.where(keys[..., None] > 0, points, -1), (keys >> 32).int().view(torch.float32)
 
 
 @fused("numba", "triton")
-def strongest_haar_keys(images: Tensor, sizes: Tensor, n_points: int, levels: int, threshold: float) -> Tensor:
-    return _strongest_keys(images, sizes, n_points, levels, threshold, "haar")
+def strongest_haar_keys(
+    images: Tensor, sizes: Tensor, n_points: int, levels: int, threshold: float, border: int
+) -> Tensor:
+    return _strongest_keys(images, sizes, n_points, levels, threshold, border, "haar")
 
 
 def top_keys(keys: Tensor, n_points: int) -> Tensor:
@@ -70,14 +75,14 @@ def top_keys(keys: Tensor, n_points: int) -> Tensor:
 
 
 def _strongest_keys(
-    images: Tensor, sizes: Tensor, n_points: int, levels: int, threshold: float, wavelet: str
+    images: Tensor, sizes: Tensor, n_points: int, levels: int, threshold: float, border: int, wavelet: str
 ) -> Tensor:
     strongest = images.new_zeros(len(images), n_points, dtype=torch.int64)
     for rows, group in by_size(images, sizes):
         saliency = saliency_map(group, wavelet, levels, threshold)
         y, x = (torch.arange(length, device=images.device) for length in saliency.shape[1:])
         keys = saliency.view(torch.int32).long() << 32 | (LAST - y[:, None]) << 16 | (LAST - x)
-        inside = torch.where(saliency > 0, keys, 0)[:, BORDER:-BORDER, BORDER:-BORDER]
+        inside = torch.where(saliency > 0, keys, 0)[:, border:-border, border:-border]
         strongest[rows] = top_keys(inside.flatten(1), n_points)
     return strongest
 

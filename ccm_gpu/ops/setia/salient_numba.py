@@ -6,21 +6,23 @@ from numba import njit
 from torch import Tensor
 
 from ccm_gpu.ops.compilation import compiled
-from ccm_gpu.ops.setia.salient import BORDER, LAST
+from ccm_gpu.ops.setia.salient import LAST
 from ccm_gpu.runtime.threads import parallel_for
 
 HALF = np.float32(0.5)
 ZERO = np.float32(0)
 
 
-def strongest_haar_keys(images: Tensor, sizes: Tensor, n_points: int, levels: int, threshold: float) -> Tensor:
+def strongest_haar_keys(
+    images: Tensor, sizes: Tensor, n_points: int, levels: int, threshold: float, border: int
+) -> Tensor:
     pixels, shapes = images.numpy()[:, 0], sizes.tolist()
     keys = np.zeros((len(images), n_points), np.int64)
 
     def find(row: int) -> None:
         height, width = shapes[row]
         saliency = _cell_saliency(pixels[row], height, width, levels, np.float32(threshold))
-        found = np.sort(_leading_keys(pixels[row], height, width, saliency, n_points))[::-1][:n_points]
+        found = np.sort(_leading_keys(pixels[row], height, width, saliency, n_points, border))[::-1][:n_points]
         keys[row, : len(found)] = found
 
     parallel_for(find, range(len(images)))
@@ -99,14 +101,16 @@ def _largest_children(top: np.ndarray, bottom: np.ndarray, start: int, children:
 
 
 @compiled()
-def _leading_keys(image: np.ndarray, height: int, width: int, saliency: np.ndarray, n_points: int) -> np.ndarray:
+def _leading_keys(
+    image: np.ndarray, height: int, width: int, saliency: np.ndarray, n_points: int, border: int
+) -> np.ndarray:
     """The keys of the strongest cells, in no order: at least `n_points` where there are so many, and few more."""
     bits = saliency.view(np.uint32)  # positive floats sort as their bits do
-    first = BORDER // 2
+    first = border // 2
     # Count the cells wholly inside the border by their leading bits, to find a floor that enough of them reach.
     histogram = np.zeros(1 << 13, np.int32)
-    for y in range(first, (height - BORDER) // 2):
-        for value in bits[y, first : max((width - BORDER) // 2, 0)]:
+    for y in range(first, (height - border) // 2):
+        for value in bits[y, first : max((width - border) // 2, 0)]:
             histogram[value >> np.uint32(19)] += 1
     bucket, count = 1 << 12, 0
     while bucket > 0 and count < n_points:
@@ -115,11 +119,11 @@ def _leading_keys(image: np.ndarray, height: int, width: int, saliency: np.ndarr
     floor = np.uint32(max(bucket << 19, 1))
     keys = np.empty(count + height + width, np.int64)
     count = 0
-    for y in range(first, (height - BORDER + 1) // 2):
-        for column, value in enumerate(bits[y, first : max((width - BORDER + 1) // 2, 0)]):
+    for y in range(first, (height - border + 1) // 2):
+        for column, value in enumerate(bits[y, first : max((width - border + 1) // 2, 0)]):
             if value >= floor and value < 1 << 31:
                 pixel_y, pixel_x = _steepest_pixel(image, 2 * y, 2 * (first + column))
-                if pixel_y < height - BORDER and pixel_x < width - BORDER:
+                if pixel_y < height - border and pixel_x < width - border:
                     keys[count] = np.int64(value) << 32 | (LAST - pixel_y) << 16 | (LAST - pixel_x)
                     count += 1
     return keys[:count]

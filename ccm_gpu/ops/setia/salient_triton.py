@@ -5,12 +5,14 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from ccm_gpu.ops.setia.salient import BORDER, LAST, top_keys
+from ccm_gpu.ops.setia.salient import LAST, top_keys
 
 BLOCK = 512
 
 
-def strongest_haar_keys(images: Tensor, sizes: Tensor, n_points: int, levels: int, threshold: float) -> Tensor:
+def strongest_haar_keys(
+    images: Tensor, sizes: Tensor, n_points: int, levels: int, threshold: float, border: int
+) -> Tensor:
     n_images, _, height, width = images.shape
     sizes = sizes.to(images.device, torch.int32, non_blocking=True)
     cell_columns = (width + 1) // 2
@@ -31,7 +33,7 @@ def strongest_haar_keys(images: Tensor, sizes: Tensor, n_points: int, levels: in
     keys = torch.empty_like(saliency, dtype=torch.int64)
     _cell_keys[n_images, triton.cdiv(n_cells, BLOCK)](
         *(images, sizes, saliency, keys, height, width, n_cells),
-        BORDER=BORDER,
+        BORDER=border,
         LAST=LAST,
         BLOCK=BLOCK,
         enable_fp_fusion=False,  # a fused multiply-add would round gradients unlike the CPU, and break ties otherwise

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Self
@@ -20,12 +20,13 @@ from ccm_gpu.features.cues.pretrained.network_input import (
     IMAGENET_STD,
     Preprocessing,
     likely_sides,
+    network_input,
     own_preprocessing,
 )
 from ccm_gpu.features.cues.pretrained.network_trial import try_network
 from ccm_gpu.features.cues.vectors import Standardise
-from ccm_gpu.ops.dense.field import exposed_fields
-from ccm_gpu.ops.dense.fisher import mirror_pca, residual_vectors
+from ccm_gpu.ops.dense.field import FIELD_RULE, FieldRule, exposed_fields
+from ccm_gpu.ops.dense.fisher import DAMPING, RESIDUAL_SHARPNESS, mirror_pca, residual_vectors
 from ccm_gpu.ops.setia.words import kmeans
 from ccm_gpu.runtime.rows import Arrays, Rows
 
@@ -46,22 +47,27 @@ class NetworkDescriber:
     leading_tokens: int
     channels_last: bool
     keep_patches: bool
+    field_rule: tuple = field(default=FIELD_RULE, kw_only=True)
+    last_blocks: int = field(default=LAST_BLOCKS, kw_only=True)
+    patch_depth: float = field(default=PATCH_DEPTH, kw_only=True)
+    patch_levels: float = field(default=PATCH_LEVELS, kw_only=True)
 
     def __call__(self, images: Tensor, sizes: Tensor) -> Arrays:
-        mean, std = (images.new_tensor(values)[:, None, None] for values in (self.mean, self.std))
-        pixels = (exposed_fields(images, sizes, self.side) - mean) / std
-        layers = load_network(self.backbone, images.device).layers(pixels)
+        network = load_network(self.backbone, images.device)
+        pictures = exposed_fields(images, sizes, self.side, FieldRule(*self.field_rule))
+        layers = network.layers(network_input(pictures, self.mean, self.std))
         if self.channels_last:
             layers = [layer.movedim(3, 1) for layer in layers]
-        middle = layers[int(PATCH_DEPTH * len(layers))]
+        middle = layers[int(self.patch_depth * len(layers))]
         if middle.ndim == 4:
             vector, patches = layers[-1].mean((2, 3)), middle.flatten(2).mT
         else:
-            vector = torch.cat([self._pooled(_standardised(block)) for block in layers[-LAST_BLOCKS:]], dim=1)
+            vector = torch.cat([self._pooled(_standardised(block)) for block in layers[-self.last_blocks :]], dim=1)
             patches = middle[:, self.leading_tokens :]
         if not self.keep_patches:
             return {"vector": vector}
-        return {"vector": vector, "patches": (_standardised(patches) * PATCH_LEVELS).round_().clamp_(-127, 127).char()}
+        levels = _standardised(patches) * self.patch_levels
+        return {"vector": vector, "patches": levels.round_().clamp_(-127, 127).char()}
 
     def _pooled(self, tokens: Tensor) -> Tensor:
         mean_patch = tokens[:, self.leading_tokens :].mean(1)
@@ -75,6 +81,8 @@ def _standardised(tokens: Tensor) -> Tensor:
 @dataclass(frozen=True)
 class EncodePatches(Stage):
     n_words: int
+    residual_sharpness: float = field(default=RESIDUAL_SHARPNESS, kw_only=True)
+    damping: float = field(default=DAMPING, kw_only=True)
 
     def fit(self, rows: Rows, labels: Tensor, seed: int) -> Arrays:
         patches = rows.sample(SAMPLED_IMAGES, seed).only("patches").take()["patches"].flatten(0, 1)
@@ -88,7 +96,8 @@ class EncodePatches(Stage):
 
     def encode(self, batch: Arrays, state: Arrays) -> Arrays:
         points = (batch["patches"] - state["centre"]) @ state["axes"]
-        return batch | {"patches": residual_vectors(points, state["words"], state["spread"]).half()}
+        residuals = residual_vectors(points, state["words"], state["spread"], self.residual_sharpness, self.damping)
+        return batch | {"patches": residuals.half()}
 
 
 @dataclass

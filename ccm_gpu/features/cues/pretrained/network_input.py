@@ -1,9 +1,11 @@
 """What input a frozen network was trained on: its side and its normalisation."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import torch
 from PIL import Image
+from torch import Tensor
 
 from ccm_gpu.errors import require
 from ccm_gpu.features.cues.pretrained.backbone import PREPROCESSOR_FILES, Backbone
@@ -27,6 +29,13 @@ class Preprocessing(NamedTuple):
             return self
         mean, std = ([sum(values) / len(values)] * n_channels for values in (self.mean, self.std))
         return Preprocessing(mean, std, self.side)
+
+
+def network_input(pictures: Tensor, mean: Sequence[float], std: Sequence[float]) -> Tensor:
+    """Grey pictures (B, 1, H, W) in [0, 1], repeated in each of the network's channels and normalised."""
+    from torchvision.transforms import v2  # slow to import, and no other cue needs it
+
+    return v2.Normalize(mean, std)(pictures.expand(-1, len(mean), -1, -1))
 
 
 def own_preprocessing(backbone: Backbone, config: Any) -> Preprocessing | None:
