@@ -20,7 +20,7 @@ from sklearn.cluster import KMeans
 
 import ccm_gpu
 from ccm_gpu import cli
-from ccm_gpu.data.datasets.dataset import Dataset, load_dataset
+from ccm_gpu.data.datasets.dataset import Column, Dataset, load_dataset
 from ccm_gpu.features.encoder import FittingEncoder
 from ccm_gpu.ops.backend import resolve_device
 from ccm_gpu.runtime.cache import NO_CACHE
@@ -123,7 +123,7 @@ def mirror(arguments: Any, words: list[str]) -> None:
                 Image.fromarray(pixels[top:-top, left:-left]).save(paths[number], compress_level=1)
                 Image.fromarray(pixels[top:-top, left:-left][:, ::-1]).save(paths[count + number], compress_level=1)
             twins = replace(
-                real.subset([*range(count)] * 2), images=paths, labels=["real"] * count + ["mirror"] * count
+                real.subset([*range(count)] * 2), images=paths, targets={"label": Column(["real"] * count + ["mirror"] * count)}
             )
             return [name, count, error_of(run("crossval", write_data(twins, Path(folder, "twins.csv")), *words))]
 

@@ -14,7 +14,7 @@ from PIL import Image
 from workload import write_dicom
 
 import ccm_gpu
-from ccm_gpu.data.datasets.dataset import Dataset, load_dataset
+from ccm_gpu.data.datasets.dataset import Column, Dataset, load_dataset
 
 CHANGED = 0.15
 LOOK_ALIKES = [
@@ -37,7 +37,7 @@ def audit(data: Dataset, folder: Path, words: list[str]) -> None:
         for number in changed:
             labels[number] = rng.choice(choices[labels[number]])
         metrics = run(
-            "audit", write_data(replace(data, labels=labels), folder / "noisy.csv"), *words, tables=["suspects"]
+            "audit", write_data(replace(data, targets={"label": Column(labels)}), folder / "noisy.csv"), *words, tables=["suspects"]
         )
         top = {Path(suspect["path"]) for suspect in metrics["suspects"][: len(changed)]}
         found = len(top & {data.images[number] for number in changed})

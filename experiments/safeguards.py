@@ -115,7 +115,7 @@ def review(data: Dataset) -> None:
         model = ccm_gpu.make_classifier(method, seed=seed)
         model.fit([images[row] for row in training], labels[training], patients[training])
         probabilities = model.predict_proba([images[row] for row in test])
-        passed = probabilities.max(1) >= model.model_.calibration.threshold(TARGET)
+        passed = probabilities.max(1) >= model.model_.targets[0].calibration.threshold(TARGET)
         wrong = model.classes_[probabilities.argmax(1)] != labels[test]
         return passed.mean(), wrong[passed].sum() / max(passed.sum(), 1)
 

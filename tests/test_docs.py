@@ -14,7 +14,7 @@ import yaml
 
 from ccm_gpu import cli
 from ccm_gpu.cli.methods import compose, config_names
-from ccm_gpu.features import CUES
+from ccm_gpu.features.registry import BUILT_IN
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -82,7 +82,7 @@ def test_the_settings_page_has_every_key_and_its_default():
         listed |= {
             f"{cue}.{key}": value for cue, value in zip(("steered", "upright", "relational"), values, strict=True)
         }
-    config = compose(["method=ccm"]) | {name: vars(cue()) for name, cue in CUES.items()}
+    config = compose(["method=ccm"]) | {name: vars(cue()) for name, cue in BUILT_IN.items()}
     del config["name"]
     for key, value in config.items():
         for name, default in (

@@ -1,6 +1,6 @@
 """The out-of-fold routine of `crossval` and `audit`: everything is learned anew without the fold that is scored."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import torch
 from torch import Tensor
@@ -10,26 +10,30 @@ from ccm_gpu.classifier.model import Model
 from ccm_gpu.classifier.training import Doubt, train
 from ccm_gpu.errors import require
 from ccm_gpu.features.extractor import Described
-from ccm_gpu.runtime.cache import Cache
+from ccm_gpu.learning.labels import Labels
+from ccm_gpu.runtime.cache import NO_CACHE, Cache
 from ccm_gpu.runtime.progress import progress_bar
 
 
 def cross_validate(
     method: Method,
     described: Described,
-    labels: Tensor,
+    targets: Sequence[Labels],
     groups: Tensor,
     folds: Tensor,
-    cache: Cache,
-    doubt: Doubt | None,
+    cache: Cache = NO_CACHE,
+    doubt: Doubt | None = None,
 ) -> Iterator[tuple[Tensor, Model]]:
-    """Each fold's rows, and a model whose classes are label numbers. Images of label -1 are never trained on."""
+    """Each fold's rows, and a model that was trained on the labelled images of the other folds."""
+    is_labelled = torch.stack([labels.known for labels in targets]).any(0)
     with progress_bar("Folds", len(folds.unique())) as advance:
         for fold in folds.unique():
             # Folds that the user gave may part a group; then the rest of it stays out of training.
-            training = (~torch.isin(groups, groups[folds == fold]) & (labels >= 0)).nonzero()[:, 0]
-            classes, own = labels[training].unique(return_inverse=True)
-            require(len(classes) > 1, "a fold leaves only one class to train on: add other patients to each class")
-            rows, images = (folds == fold).nonzero()[:, 0], described.subset(training)
-            yield rows, train(method, images, classes.tolist(), own, groups[training], cache, doubt)
+            training = (~torch.isin(groups, groups[folds == fold]) & is_labelled).nonzero()[:, 0]
+            own = [labels.subset(training).occurring() for labels in targets]
+            for labels in own:
+                remedy = "add images of other patients to each class"
+                require(len(labels.classes) > 1, f"a fold leaves only one class of {labels.name} to train on: {remedy}")
+            rows = (folds == fold).nonzero()[:, 0]
+            yield rows, train(method, described.subset(training), own, groups[training], cache, doubt)
             advance(1)

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any, Self
 
@@ -11,30 +11,36 @@ import torch
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted, column_or_1d
+from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
+from ccm_gpu.classifier.inputs import as_images, as_labels, label_columns, or_none, plain
 from ccm_gpu.classifier.method import Method
+from ccm_gpu.classifier.model import Model
 from ccm_gpu.classifier.storage import MODEL_FILE, flatten, load_model, model_file, restore, save_model
-from ccm_gpu.classifier.training import train
+from ccm_gpu.classifier.training import check_classes, train
 from ccm_gpu.data.images.reader import ImageSource
-from ccm_gpu.errors import NoPicture, UserError, require, summarised
+from ccm_gpu.errors import NoPicture, require, summarised
 from ccm_gpu.features.copies import find_originals
 from ccm_gpu.features.extractor import STREAMED_AT_ONCE, Described
+from ccm_gpu.learning.labels import Count
 from ccm_gpu.learning.splits import linked_groups
+from ccm_gpu.learning.target import Target
 from ccm_gpu.ops.backend import resolve_device
 from ccm_gpu.runtime.threads import spans
-from ccm_gpu.svm.estimator import decision_values, encode_labels
+from ccm_gpu.svm.estimator import decision_values
 
 
 class ImageClassifier(ClassifierMixin, BaseEstimator):
-    """Labels images: paths, or arrays or tensors of any sizes. `ccm_gpu.make_classifier` builds one by name.
+    """Labels images: paths, arrays, tensors or Pillow images of any sizes. `ccm_gpu.make_classifier` builds one.
 
     Every config key is a parameter, with `__` for the dot: `svm__C`, `ccm__n_points`, `tune`, `seed`.
+    With several targets, `predict` gives a column for each, and the other results are lists with an entry for each.
 
     Attributes:
         classes_: the sorted labels.
-        model_: the trained model; `model_.cost` is the C that was chosen.
+        targets_: the targets' names.
+        model_: the trained model; `model_.targets[0].cost` is the C that was chosen.
     """
 
     def __init__(self, method: Method, device: str = "auto") -> None:
@@ -66,82 +72,113 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
                 f"name={value} chooses no method: use make_classifier({value!r})",
             )
             section, _, key = name.rpartition("__")
-            require(
-                not isinstance(known[name], bool) or _plain(value) in (True, False), f"{name} must be True or False"
-            )
-            (config[section] if section else config)[key] = _plain(value)
+            require(not isinstance(known[name], bool) or plain(value) in (True, False), f"{name} must be True or False")
+            (config[section] if section else config)[key] = plain(value)
         if params:
             self.method = Method.from_config(config)
         return self
 
-    def fit(self, X: Iterable[ImageSource], y: Any, groups: Any = None) -> Self:
-        """Train. `groups` names each image's patient; the inner folds keep a patient's images together."""
-        images, y = _as_list(X), column_or_1d(y.cpu() if isinstance(y, Tensor) else y, warn=True)
-        require(len(images) == len(y), f"there are {len(images)} images but {len(y)} labels")
-        given = [None] * len(y) if groups is None else _plain(groups)
-        # A missing patient, None or NaN, stands alone.
-        patients = [group if (group == group) is True else None for group in given]
-        require(len(patients) == len(y), "groups must have one value for each image")
-        encode_labels(y)  # refuses bad labels before any image is read
-        described = self.method.reader(resolve_device(self.device))(images)
-        _require_none(error for error in described.problems.values() if not isinstance(error, NoPicture))
-        if described.problems:
-            warnings.warn(f"Left out of training:\n{summarised(described.problems.values())}", stacklevel=2)
-            rows = [row for row in range(len(y)) if row not in described.problems]
-            described, y, patients = described.subset(torch.tensor(rows).long()), y[rows], [patients[n] for n in rows]
-        classes, labels = encode_labels(y)
-        linked = linked_groups(find_originals(described.identity), patients)
-        self.model_, self.classes_ = (
-            train(self.method, described, classes.tolist(), labels, linked).compacted(),
-            classes,
-        )
+    def fit(self, X: Iterable[ImageSource], y: Any = None, groups: Any = None) -> Self:
+        """Train.
+
+        Args:
+            y: a label or a set of labels for each image, or None where it is not known. Several targets are the
+                columns of an array or a DataFrame, or the entries of a dict. A torch dataset may bring its own.
+            groups: each image's patient. The inner folds keep a patient's images together.
+        """
+        images, columns = as_images(X), label_columns(y, X)
+        patients = [None] * len(images) if groups is None else [*map(or_none, plain(list(groups)))]
+        require(len(patients) == len(images), "groups must have one value for each image")
+        targets = [as_labels(name, cells) for name, cells in columns.items()]
+        for labels in targets:
+            require(len(images) == len(labels.known), f"there are {len(images)} images but {len(labels.known)} labels")
+            check_classes(labels.classes, labels.name)
+
+        method = self.method.pinned()
+        described = method.reader(resolve_device(self.device))(images)
+        problems = described.problems
+        require(all(isinstance(error, NoPicture) for error in problems.values()), summarised(problems.values()))
+        if problems:
+            warnings.warn(f"Left out of training:\n{summarised(problems.values())}", stacklevel=2)
+        is_used = torch.stack([labels.known for labels in targets]).any(0)
+        is_used[list(problems)] = False
+        rows = is_used.nonzero()[:, 0]
+        described, targets = described.subset(rows), [labels.subset(rows).occurring() for labels in targets]
+        for labels in targets:
+            check_classes(labels.classes, labels.name)
+        linked = linked_groups(find_originals(described.identity), [patients[row] for row in rows.tolist()])
+        return self._holding(train(method, described, targets, linked).compacted())
+
+    def _holding(self, model: Model) -> Self:
+        self.model_, self.targets_ = model, [target.name for target in model.targets]
+        self.classes_ = _one_or_all([np.array(target.classes) for target in model.targets])
         return self
 
     def predict(self, X: Iterable[ImageSource]) -> np.ndarray:
-        best = self._scores(X).argmax(1).numpy()
-        return self.classes_[best]
+        """Each image's label, or its set of labels."""
+        columns = self._for_each_target(X, _predicted)
+        is_alike = len({column.dtype.kind for column in columns}) == 1
+        return columns[0] if len(columns) == 1 else np.stack(columns, axis=1, dtype=None if is_alike else object)
 
-    def decision_function(self, X: Iterable[ImageSource]) -> np.ndarray:
-        return decision_values(self._scores(X))
+    def decision_function(self, X: Iterable[ImageSource]) -> Any:
+        def values(target: Target, scores: Tensor) -> np.ndarray:
+            return decision_values(scores) if target.count is Count.ONE else scores.numpy()
+
+        return _one_or_all(self._for_each_target(X, values))
 
     @available_if(lambda self: self.method.tune)
-    def predict_proba(self, X: Iterable[ImageSource]) -> np.ndarray:
+    def predict_proba(self, X: Iterable[ImageSource]) -> Any:
         """Probabilities (N, K), calibrated on the inner folds. They need `tune=True`."""
-        scores = self._scores(X)
-        assert self.model_.calibration, "the classifier was fitted with tune=False"
-        return self.model_.calibration.probabilities(scores).numpy()
 
-    def _scores(self, X: Iterable[ImageSource]) -> Tensor:
+        def probabilities(target: Target, scores: Tensor) -> np.ndarray:
+            require(target.calibration, "the classifier was fitted with tune=False: fit it again")
+            return np.asarray(target.verdict(scores).probabilities)
+
+        return _one_or_all(self._for_each_target(X, probabilities))
+
+    def score(self, X: Iterable[ImageSource], y: Any = None, sample_weight: Any = None) -> float:
+        """The share of the labelled images whose known labels are all predicted exactly."""
+        columns, predicted = label_columns(y, X), self._for_each_target(X, _predicted)
+        require(len(columns) == len(predicted), f"y must hold the targets {self.targets_}")
+        truths = [columns[name] for name in self.targets_] if set(columns) == set(self.targets_) else columns.values()
+        pairs = [list(zip(truth, own.tolist(), strict=True)) for truth, own in zip(truths, predicted, strict=True)]
+        known = np.any([[true is not None for true, _ in own] for own in pairs], axis=0)
+        right = np.all([[true in (None, guess) or {true} == guess for true, guess in own] for own in pairs], axis=0)
+        return float(np.average(right, weights=known * np.asarray(1 if sample_weight is None else sample_weight)))
+
+    def transform(self, X: Iterable[ImageSource]) -> np.ndarray:
+        """Float32 vectors (N, D), whose dot products are the model's kernel or close to it."""
+        chunks = [self.model_.vectors(described) for described in self._described(X)]
+        require(chunks, "give at least one image")
+        return torch.cat(chunks).numpy()
+
+    def _for_each_target(self, X: Iterable[ImageSource], result: Callable[[Target, Tensor], np.ndarray]) -> list:
+        chunks = [self.model_.scores(described) for described in self._described(X)]
+        return [
+            result(target, torch.cat([torch.empty(0, len(target.classes)), *(chunk[number] for chunk in chunks)]))
+            for number, target in enumerate(self.model_.targets)
+        ]
+
+    def _described(self, X: Iterable[ImageSource]) -> Iterator[Described]:
         check_is_fitted(self)
-        images, device = _as_list(X), resolve_device(self.device)
+        images, device = as_images(X), resolve_device(self.device)
         if self.model_.device != device:
             self.model_ = restore(*flatten(self.model_), device)
-        chunks = (_readable(self.model_.reader(images[rows])) for rows in spans(len(images), STREAMED_AT_ONCE))
-        return torch.cat([torch.empty(0, len(self.classes_)), *map(self.model_.scores, chunks)])
+        for rows in spans(len(images), STREAMED_AT_ONCE):
+            described = self.model_.reader(images[rows])
+            require(not described.problems, summarised(described.problems.values()))
+            yield described
 
 
-def _plain(value: Any) -> Any:
-    """NumPy's, pandas' and torch's values as Python's, which JSON can save."""
-    if isinstance(value, list | tuple):
-        return [*map(_plain, value)]
-    return value.tolist() if hasattr(value, "tolist") else value
+def _one_or_all(results: list) -> Any:
+    return results[0] if len(results) == 1 else results
 
 
-def _as_list(images: Any) -> list[ImageSource]:
-    shape = tuple(getattr(images, "shape", ()))
-    is_one_image = isinstance(images, str | os.PathLike) or len(shape) == 2 or shape[2:] in ((1,), (3,), (4,))
-    require(not is_one_image, "give a list of images, or an array (N, H, W); put a single image in a list")
-    return list(images)
-
-
-def _readable(described: Described) -> Described:
-    _require_none(described.problems.values())
-    return described
-
-
-def _require_none(problems: Iterable[UserError]) -> None:
-    message = summarised(problems)
-    require(not message, message)
+def _predicted(target: Target, scores: Tensor) -> np.ndarray:
+    chosen, classes = target.verdict(scores).chosen.numpy(), np.array(target.classes)
+    if target.count is Count.ONE:
+        return classes[chosen.argmax(1)]
+    return np.array([set(classes[row].tolist()) for row in chosen], dtype=object)
 
 
 def save(model: ImageClassifier, path: str | os.PathLike) -> None:
@@ -154,6 +191,4 @@ def save(model: ImageClassifier, path: str | os.PathLike) -> None:
 def load(path: str | os.PathLike, device: str = "auto", backbone: str | None = None) -> ImageClassifier:
     """Open a model file, or the RUN folder that holds one. A model with a local backbone needs its folder again."""
     model = load_model(Path(path), resolve_device(device), backbone)
-    classifier = ImageClassifier(model.method, device)
-    classifier.model_, classifier.classes_ = model, np.array(model.classes)
-    return classifier
+    return ImageClassifier(model.method, device)._holding(model)

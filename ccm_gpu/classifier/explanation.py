@@ -1,4 +1,7 @@
-"""Why a model decides as it does for one image, and which images it finds alike."""
+"""Why a model decides as it does for one image, and which images it finds alike.
+
+A decision is that of the model's first target, for the class in one `column` of its scores.
+"""
 
 from dataclasses import dataclass
 
@@ -33,13 +36,14 @@ def working_image(model: Model, image: ImageSource) -> Tensor:
     return stretch(torch.from_numpy(load_scaled(image, model.method.image_size))[None, None])[0, 0]
 
 
-def point_shares(model: Model, image: ImageSource, target: int) -> PointShares | None:
+def point_shares(model: Model, image: ImageSource, column: int) -> PointShares | None:
     """Each salient point's share of a class's decision value, or None if the model is no sum over counted pairs.
 
     The intersection kernel is a sum over the matrix's cells. A cell's part is split evenly among its pairs, and a
     pair's between its two points.
     """
-    head, *other_heads = model.scorer.heads
+    scorer = model.targets[0].scorer
+    head, *other_heads = scorer.heads
     encoder, packed = model.encoders[head.term.cue], head.support.prepared(head.term.part, head.term.kernel)
     stages = encoder.stages
     counter = stages[-1] if stages else None
@@ -50,7 +54,7 @@ def point_shares(model: Model, image: ImageSource, target: int) -> PointShares |
     described = model.reader([image]).cues[head.term.cue]
     local = encode(stages[:-1], encoder.states[:-1], described).take()
     counts = counter.encode(local, {})["vector"][0]
-    support, coefficients = unpack_counts(packed), head.coefficients[target]
+    support, coefficients = unpack_counts(packed), head.coefficients[column]
     of_cell = sum(coefficients[rows] @ support[rows].minimum(counts).double() for rows in spans(len(support), 512))
 
     present = local["words"][0] >= 0
@@ -61,10 +65,10 @@ def point_shares(model: Model, image: ImageSource, target: int) -> PointShares |
     cells = (words[pairs.first] * counter.n_clusters + words[pairs.second]) * n_sectors + pairs.sectors
     halves = (of_cell / counts.clamp(min=1))[cells] / 2
     shares = halves.new_zeros(len(points)).index_add_(0, pairs.first, halves).index_add_(0, pairs.second, halves)
-    return PointShares(points.cpu(), words.cpu(), shares.cpu(), float(model.scorer.bias[target]))
+    return PointShares(points.cpu(), words.cpu(), shares.cpu(), float(scorer.bias[column]))
 
 
-def occlusion_drops(model: Model, image: Tensor, target: int) -> Tensor:
+def occlusion_drops(model: Model, image: Tensor, column: int) -> Tensor:
     """How far the class's decision value falls when each part of the image is painted over with its mean grey."""
     height, width = image.shape
     starts = range(1 - OCCLUSION_SPAN, OCCLUSION_STEPS)
@@ -76,7 +80,7 @@ def occlusion_drops(model: Model, image: Tensor, target: int) -> Tensor:
     for patch in [(covered(top, height), covered(left, width)) for top in starts for left in starts]:
         images.append(image.clone())
         images[-1][patch] = image[patch].mean()
-    scores = model.scores(model.reader(images))[:, target]
+    scores = model.scores(model.reader(images))[0][:, column]
     drops = (scores[0] - scores[1:]).view(1, len(starts), len(starts))
     return torch.nn.functional.avg_pool2d(drops, OCCLUSION_SPAN, stride=1)[0]  # the mean of the patches over a cell
 
@@ -84,9 +88,8 @@ def occlusion_drops(model: Model, image: Tensor, target: int) -> Tensor:
 def similarities(model: Model, query: Encodings, others: Encodings) -> Tensor:
     """The model's kernel between one image and N others, normalised so that an image scores 1 with itself."""
     between, own, of_others = (torch.zeros((), device=model.device) for _ in range(3))
-    for head in model.scorer.heads:
-        term = head.term
-        kernel, factor, theirs = term.kernel, term.weight / head.scale, others[term.cue]
+    for term, factor in model.kernel.items():
+        kernel, theirs = term.kernel, others[term.cue]
         between = between + factor * theirs.gram(query[term.cue], term.part, kernel)[0]
         own = own + factor * query[term.cue].gram(query[term.cue], term.part, kernel)[0]
         blocks = (kernel.prepare(theirs.part(term.part, rows)) for rows in spans(len(theirs.vectors), 32))

@@ -6,10 +6,10 @@ from typing import Any, Self
 import torch
 
 from ccm_gpu.errors import UserError, require, require_whole
-from ccm_gpu.features import CUES
 from ccm_gpu.features.cue import Cue
 from ccm_gpu.features.cues.pretrained.cue import PretrainedCue
 from ccm_gpu.features.extractor import Reader
+from ccm_gpu.features.registry import known_cues
 from ccm_gpu.learning.heads import Term
 from ccm_gpu.learning.settings import SVMSettings
 from ccm_gpu.svm.kernels import COEF0, DEGREE, Kernel
@@ -70,6 +70,10 @@ class Method:
             raise UserError(f"--backbone makes no sense with method={self.name}: drop it, or use fusion_pretrained")
         return replace(self, cues=self.cues | {"pretrained": replace(cue, backbone=backbone)})
 
+    def pinned(self) -> Self:
+        """The method to train with: whatever its cues refer to outside, such as a network, is fixed as it is now."""
+        return replace(self, cues={name: cue.pinned() for name, cue in self.cues.items()})
+
     def reader(self, device: torch.device) -> Reader:
         return Reader({name: cue.describer() for name, cue in self.cues.items()}, self.image_size, device)
 
@@ -81,6 +85,13 @@ class Method:
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> Self:
         """The method of a config; its other keys are ignored. Each section named after a cue adds that cue."""
-        plain = {key.name: config[key.name] for key in fields(cls) if key.name not in ("cues", "svm")}
-        cues = {name: cue(**config[name]) for name, cue in CUES.items() if name in config}
-        return cls(cues=cues, svm=SVMSettings(**config["svm"]), **plain)
+        plain = {key.name: config[key.name] for key in fields(cls) if key.name in config.keys() - {"cues", "svm"}}
+        cues = {name: _section(name, cue, config[name]) for name, cue in known_cues().items() if name in config}
+        return cls(cues=cues, svm=_section("svm", SVMSettings, config.get("svm", {})), **plain)
+
+
+def _section(name: str, settings: Any, values: dict[str, Any]) -> Any:
+    """A key that `values` lacks takes its default, so a file that is older than a setting stays valid."""
+    for key in values.keys() - {key.name for key in fields(settings)}:
+        raise UserError(f"{name}.{key} is no setting of the installed version: correct it, or upgrade")
+    return settings(**values)

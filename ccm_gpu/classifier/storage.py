@@ -1,28 +1,36 @@
 """The model file: tensors and one JSON header in a safetensors file. docs/model-file.md describes it."""
 
 import json
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
-from typing import Any
 
 import safetensors.torch
 import torch
 import xxhash
+from torch import Tensor
 
 from ccm_gpu.classifier.method import Method
-from ccm_gpu.classifier.migration import FORMAT_VERSION, migrated
+from ccm_gpu.classifier.migration import FORMAT_VERSION, Header, migrated
 from ccm_gpu.classifier.model import Model
-from ccm_gpu.data.faults import parsing, reading
-from ccm_gpu.errors import require
+from ccm_gpu.data.faults import Damaged, parsing, reading
+from ccm_gpu.errors import UserError, require
+from ccm_gpu.features.cue import constants_of, with_constants
 from ccm_gpu.features.cues.pretrained.cue import PretrainedCue
 from ccm_gpu.features.encoder import Encoder
-from ccm_gpu.learning.calibration import Calibration
+from ccm_gpu.features.registry import known_cues
+from ccm_gpu.learning.calibration import Calibration, link_for
 from ccm_gpu.learning.heads import Head, Scorer, Support, Term
+from ccm_gpu.learning.labels import Count
+from ccm_gpu.learning.target import Target
 from ccm_gpu.ops.svm.intersection import PackedCounts
 from ccm_gpu.runtime.atomic import replacing
 from ccm_gpu.runtime.rows import Arrays
 from ccm_gpu.svm.kernels import Kernel
 
+TARGET_KEYS = ("name", "classes", "cost", "separator", "synonyms")
 MODEL_FILE = "model.safetensors"
 LARGEST_HEADER = 10_000_000  # bytes
 
@@ -34,7 +42,8 @@ def model_file(path: Path) -> Path:
 def save_model(model: Model, path: Path) -> None:
     cues = {name: cue.portable() for name, cue in model.method.cues.items()}
     header, tensors = flatten(replace(model, method=replace(model.method, cues=cues)))
-    metadata = {"format_version": str(FORMAT_VERSION), "model": header, "checksum": _checksum(header, tensors)}
+    text = json.dumps(header)
+    metadata = {"format_version": str(FORMAT_VERSION), "model": text, "checksum": _checksum(text, tensors)}
     with replacing(path) as partial_file:
         partial_file.write_bytes(safetensors.torch.save(tensors, metadata))  # a full disk is then a plain OSError
 
@@ -42,35 +51,36 @@ def save_model(model: Model, path: Path) -> None:
 def load_model(path: Path, device: torch.device, backbone: str | None = None) -> Model:
     """`backbone` says where the pretrained weights are, if no longer where they were in training."""
     path = model_file(path)
-    with reading(path, "is damaged or cut short, or is no ccm-gpu model; copy it again, or train anew"), parsing():
-        with path.open("rb") as file:
-            metadata = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), LARGEST_HEADER)))[
-                "__metadata__"
-            ]
-            version = int(metadata["format_version"])
-            require(version <= FORMAT_VERSION, f"has format {version}, from a newer ccm-gpu; upgrade to open it")
-            file.seek(0)
-            tensors = safetensors.torch.load(file.read())  # not mapped, or they would change or vanish with the file
+    with _reading(path), parsing(), path.open("rb") as file:
+        metadata = json.loads(file.read(min(int.from_bytes(file.read(8), "little"), LARGEST_HEADER)))["__metadata__"]
+        version = int(metadata["format_version"])
+        require(version <= FORMAT_VERSION, f"has format {version}, from a newer ccm-gpu; upgrade to open it")
+        file.seek(0)
+        tensors = safetensors.torch.load(file.read())  # not mapped, or they would change or vanish with the file
         if _checksum(metadata["model"], tensors) != metadata["checksum"]:
-            raise ValueError("checksum")
-        header = migrated(metadata["model"], tensors, version)
-        model = restore(header, tensors, torch.device("cpu"))
-    # The file is sound, so what fails from here on keeps its own cause.
-    if device != model.device:
-        model = restore(header, tensors, device)
-    return _with_network(model, backbone)
+            raise Damaged
+        header, tensors = migrated(json.loads(metadata["model"]), tensors, version)
+        for cue in header["cues"].keys() - known_cues().keys():
+            raise UserError(f"uses the cue {cue}, which is not installed; install its package, or register it first")
+        method = Method.from_config(header["method"])
+    header["method"] = _with_network(method, backbone, is_used="pretrained" in header["cues"]).to_config()
+    with _reading(path), parsing():
+        return restore(header, tensors, device)
 
 
-def _with_network(model: Model, backbone: str | None) -> Model:
-    method = model.method.with_backbone(backbone)
-    cue = method.cues.get("pretrained")
+def _reading(path: Path) -> AbstractContextManager[None]:
+    return reading(path, "is damaged or cut short, or is no ccm-gpu model; copy it again, or train anew")
+
+
+def _with_network(method: Method, backbone: str | None, is_used: bool) -> Method:
+    cue = method.with_backbone(backbone).cues.get("pretrained")
     if not isinstance(cue, PretrainedCue):
-        return model
-    if cue != model.method.cues["pretrained"]:  # a copy elsewhere has its own commits; the checksum still guards it
+        return method
+    if cue != method.cues["pretrained"]:  # a copy elsewhere has its own commits; the checksum still guards it
         cue = replace(cue, revision="")
-    if cue.backbone and "pretrained" in model.encoders:
+    if cue.backbone and is_used:
         cue.load()
-    return replace(model, method=replace(method, cues=method.cues | {"pretrained": cue}))
+    return replace(method, cues=method.cues | {"pretrained": cue})
 
 
 def _checksum(header: str, tensors: Arrays) -> str:
@@ -82,53 +92,60 @@ def _checksum(header: str, tensors: Arrays) -> str:
     return hasher.hexdigest()
 
 
-def flatten(model: Model) -> tuple[str, Arrays]:
-    """The model as JSON and CPU tensors."""
-    tensors = {"bias": model.scorer.bias}
+def flatten(model: Model) -> tuple[Header, Arrays]:
+    """The model as plain values and CPU tensors."""
+    tensors: Arrays = {}
+
+    def put(prefix: str, arrays: Mapping[str, Tensor]) -> None:
+        tensors.update({f"{prefix}/{name}": values.cpu().contiguous() for name, values in arrays.items()})
+
+    cues, targets, supports = {}, [], dict[object, int]()
     for cue, encoder in model.encoders.items():
+        cues[cue] = constants_of([model.describers[cue], *encoder.stages])
         for number, state in enumerate(encoder.states):
-            tensors |= {f"cues/{cue}/{number}/{name}": values for name, values in state.items()}
-    for number, head in enumerate(model.scorer.heads):
-        rows = head.support.prepared(head.term.part, head.term.kernel)
-        support = rows._asdict() if isinstance(rows, PackedCounts) else {"vectors": rows}
-        tensors[f"heads/{number}/coefficients"] = head.coefficients
-        tensors |= {f"heads/{number}/support/{name}": values for name, values in support.items()}
-    if model.calibration:
-        arrays = vars(model.calibration).items()
-        tensors |= {f"calibration/{name}": values for name, values in arrays if name != "sharpness"}
-    header = {
-        "method": model.method.to_config(),
-        "classes": model.classes,
-        "solver": model.solver,
-        "C": model.cost,
-        "synonyms": model.synonyms,
-        "heads": [asdict(head.term) | {"scale": head.scale} for head in model.scorer.heads],
-        "sharpness": model.calibration and model.calibration.sharpness,
-    }
-    return json.dumps(header), {name: values.cpu().contiguous() for name, values in tensors.items()}
+            put(f"cues/{cue}/{number}", state)
+    for number, target in enumerate(model.targets):
+        heads = []
+        put(f"targets/{number}", {"bias": target.scorer.bias})
+        for place, head in enumerate(target.scorer.heads):
+            rows = head.support.prepared(head.term.part, head.term.kernel)
+            support = supports.setdefault(head.support, len(supports))
+            put(f"supports/{support}", rows._asdict() if isinstance(rows, PackedCounts) else {"vectors": rows})
+            put(f"targets/{number}/heads", {str(place): head.coefficients})
+            heads.append(asdict(head.term) | {"scale": head.scale, "support": support})
+        if target.calibration:
+            put(f"targets/{number}/link", target.calibration.link._asdict())
+            put(f"targets/{number}/risk", {name: getattr(target.calibration, name) for name in Calibration._fields[1:]})
+        targets.append({key: getattr(target, key) for key in TARGET_KEYS} | {"count": target.count, "heads": heads})
+    return {"method": model.method.to_config(), "solver": model.solver, "cues": cues, "targets": targets}, tensors
 
 
-def restore(header_text: str, tensors: Arrays, device: torch.device) -> Model:
-    header: dict[str, Any] = json.loads(header_text)
-
+def restore(header: Header, tensors: Arrays, device: torch.device) -> Model:
     def under(prefix: str, device: torch.device = device) -> Arrays:
         return {name.removeprefix(prefix): t.to(device) for name, t in tensors.items() if name.startswith(prefix)}
 
-    method = Method.from_config(header["method"])
-    heads = []
-    for number, head in enumerate(header["heads"]):
-        term = Term(head["cue"], head["part"], Kernel(**head["kernel"]), head["weight"])
-        stored = under(f"heads/{number}/support/")
-        support = stored["vectors"] if "vectors" in stored else _checked(PackedCounts(**stored))
-        heads.append(Head(term, head["scale"], Support(support), tensors[f"heads/{number}/coefficients"].to(device)))
-    stages = {head.term.cue: method.cues[head.term.cue].stages() for head in heads}
-    encoders = {cue: Encoder(own, [under(f"cues/{cue}/{n}/") for n in range(len(own))]) for cue, own in stages.items()}
-    scorer = Scorer(heads, tensors["bias"].to(device), nearest=header["solver"] == "nearest")
-    sharpness = header["sharpness"]
-    calibration = None if sharpness is None else Calibration(sharpness, **under("calibration/", torch.device("cpu")))
-    return Model(
-        method, header["classes"], encoders, scorer, calibration, header["solver"], header["C"], header["synonyms"]
-    )
+    @cache
+    def support(number: int) -> Support:
+        stored = under(f"supports/{number}/")
+        return Support(stored["vectors"] if "vectors" in stored else _checked(PackedCounts(**stored)))
+
+    def target(prefix: str, own: Header) -> Target:
+        heads, count, coefficients = [], Count(own["count"]), under(f"{prefix}/heads/")
+        for place, head in enumerate(own["heads"]):
+            term = Term(head["cue"], head["part"], Kernel(**head["kernel"]), head["weight"])
+            heads.append(Head(term, head["scale"], support(head["support"]), coefficients[str(place)]))
+        scorer = Scorer(heads, tensors[f"{prefix}/bias"].to(device), nearest=header["solver"] == "nearest")
+        link, risk = (under(f"{prefix}/{part}/", torch.device("cpu")) for part in ("link", "risk"))
+        calibration = Calibration(link_for(count)(**link), **risk) if link else None
+        return Target(count=count, scorer=scorer, calibration=calibration, **{key: own[key] for key in TARGET_KEYS})
+
+    method, describers, encoders = Method.from_config(header["method"]), {}, {}
+    for name, constants in header["cues"].items():
+        cue = method.cues[name]
+        describers[name], *stages = with_constants([cue.describer(), *cue.stages()], constants)
+        encoders[name] = Encoder(stages, [under(f"cues/{name}/{number}/") for number in range(len(stages))])
+    targets = [target(f"targets/{number}", own) for number, own in enumerate(header["targets"])]
+    return Model(method, describers, encoders, targets, header["solver"])
 
 
 def _checked(counts: PackedCounts) -> PackedCounts:
@@ -136,5 +153,5 @@ def _checked(counts: PackedCounts) -> PackedCounts:
     starts, rows = counts.column_starts, counts.excess_rows
     sound = len(rows) == len(counts.excess) == starts[-1] and starts[0] == 0 and (starts.diff() >= 0).all()
     if not (sound and ((rows >= 0) & (rows < len(counts.low))).all() and counts.low.dtype == torch.uint8):
-        raise ValueError("counts")
+        raise Damaged
     return counts

@@ -1,6 +1,6 @@
-"""Training: encode the images once, then tune, clean, calibrate and fit the target on those vectors."""
+"""Training: encode the images once, then tune, clean, calibrate and fit each target on those vectors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 
 import torch
@@ -11,11 +11,13 @@ from ccm_gpu.classifier.model import Model
 from ccm_gpu.errors import require
 from ccm_gpu.features.extractor import Described
 from ccm_gpu.features.training_set import TrainingSet
-from ccm_gpu.learning.calibration import Calibration, fit_sharpness
+from ccm_gpu.learning.calibration import Calibration, log_losses
 from ccm_gpu.learning.heads import Term
+from ccm_gpu.learning.labels import Labels
 from ccm_gpu.learning.problem import Problem
 from ccm_gpu.learning.solvers import Grams
 from ccm_gpu.learning.splits import stratified_folds
+from ccm_gpu.learning.target import Target
 from ccm_gpu.learning.tuning import Mix, search, starting_mix
 from ccm_gpu.runtime.cache import NO_CACHE, Cache
 from ccm_gpu.runtime.rows import sample_rows
@@ -24,46 +26,69 @@ from ccm_gpu.svm.exact import DEFAULT_C
 MOST_SEARCHED_IMAGES = 4000  # the search for settings runs on a sample of a larger training set
 CLEANING_ROUNDS = 2
 MOST_CLASSES = 1000  # memory grows with classes times images
+ROOM_FOR_GRAMS = 4 << 30  # bytes
 
-Doubt = Callable[[Tensor, Tensor], Tensor]  # from out-of-fold scores and labels to the chance that each label is wrong
+Doubt = Callable[[Tensor, Labels], Tensor]  # from out-of-fold scores to the chance that each image's labels are wrong
 
 
-def check_class_count(n_classes: int, source: object) -> None:
+def check_classes(classes: Collection, source: object) -> None:
+    found = ", ".join(map(str, classes)) or "none"
+    require(len(classes) > 1, f"{source}: has only one class ({found}); training needs at least two")
     require(
-        n_classes <= MOST_CLASSES,
-        f"{source}: has {n_classes:,} classes, over the limit of {MOST_CLASSES:,}; check that the labels are no ids",
+        len(classes) <= MOST_CLASSES,
+        f"{source}: has {len(classes):,} classes, over the limit of {MOST_CLASSES:,}; check that the labels are no ids",
     )
 
 
 def train(
     method: Method,
     described: Described,
-    classes: list,
-    labels: Tensor,
+    targets: Sequence[Labels],
     groups: Tensor,
     cache: Cache = NO_CACHE,
     doubt: Doubt | None = None,
 ) -> Model:
-    """Train on labels 0 to K - 1, each of which occurs. With `doubt`, the images that it doubts are left out."""
-    check_class_count(len(classes), "the data")
-    images = TrainingSet(method.cues, described, labels, method.seed, cache)
-    kind, is_large = method.svm.solver_for(len(images.source)), len(images.source) > MOST_SEARCHED_IMAGES
-    mix = Mix(_untuned_terms(method, images, kind), method.svm.C or DEFAULT_C)
-    problem = _problem(method, images, len(classes), labels, groups if method.tune or doubt else None)
-    if method.tune and kind != "nearest":
-        mix = _search(problem, images, mix.terms)
-    solver, calibration = problem.solver(kind, mix.terms), None
-    weights = problem.weights
-    for _ in range(CLEANING_ROUNDS):
-        if doubt:
-            rows, scores = problem.out_of_fold(solver, [mix.cost])
-            suspects = rows[doubt(scores[0], labels[rows]) > 0.5]
+    """Every class of `targets` must occur. With `doubt`, the labels that it doubts are left out."""
+    images = TrainingSet(method.cues, described, targets[0].numbers, method.seed, cache)
+    require(
+        len(targets) == 1 or not images.uses_labels,
+        "feature selection fits the vectors to one target: learn each in a run of its own, or drop ccm.reduce",
+    )
+    kind = method.svm.solver_for(len(images.source))
+    terms = _untuned_terms(method, images, kind)
+    is_reused = len(targets) > 1 or len(images.source) <= MOST_SEARCHED_IMAGES
+    grams = Grams(ROOM_FOR_GRAMS if is_reused else 0)
+    learned = [
+        _learn(method, images, _problem(method, images, labels, groups, grams, bool(doubt)), terms, groups, doubt)
+        for labels in targets
+    ]
+    used = dict.fromkeys(head.term.cue for target in learned for head in target.scorer.heads)
+    describers = {cue: described.describers[cue] for cue in used}
+    return Model(method, describers, {cue: images.encoders[cue] for cue in used}, learned, kind)
+
+
+def _learn(
+    method: Method, images: TrainingSet, problem: Problem, terms: tuple[Term, ...], groups: Tensor, doubt: Doubt | None
+) -> Target:
+    labels, kind = problem.labels, method.svm.solver_for(len(images.source))
+    is_costly = kind == "linear" and len(images.source) > MOST_SEARCHED_IMAGES  # each inner fold takes a whole solve
+    mix = (
+        _search(problem, images, terms) if method.tune and kind != "nearest" else Mix(terms, method.svm.C or DEFAULT_C)
+    )
+    solver, weights, calibration = problem.solver(kind, mix.terms), problem.weights, None
+    if doubt:
+        halves = problem.folds.clamp(min=0) % 2 + problem.folds.clamp(max=0)
+        folds = halves if is_costly and not problem.refitted else problem.folds
+        for _ in range(CLEANING_ROUNDS):
+            rows, scores = replace(problem, folds=folds).out_of_fold(solver, [mix.cost])
+            suspects = rows[doubt(scores[0], labels.subset(rows)) > 0.5]
             problem = replace(problem, weights=weights * ~torch.isin(images.source, suspects))
-    if method.tune:  # One fold of a large set is plenty, and each further one would cost the linear solver a solve.
-        rows, scores = problem.out_of_fold(solver, [mix.cost], 1 if is_large and kind == "linear" else None)
-        calibration = Calibration.fit(scores[0], labels[rows], groups[rows])
-    encoders = {term.cue: images.encoders[term.cue] for term in mix.terms}
-    return Model(method, classes, encoders, solver.fit(problem.weights, mix.cost), calibration, kind, mix.cost)
+    if method.tune:
+        rows, scores = problem.out_of_fold(solver, [mix.cost], n_folds=1 if is_costly else None)
+        calibration = Calibration.fit(scores[0], labels.subset(rows), groups[rows])
+    return Target(
+        labels.name, labels.classes, labels.count, solver.fit(problem.weights, mix.cost), mix.cost, calibration
+    )
 
 
 def _untuned_terms(method: Method, images: TrainingSet, solver: str) -> tuple[Term, ...]:
@@ -78,31 +103,32 @@ def _untuned_terms(method: Method, images: TrainingSet, solver: str) -> tuple[Te
     return tuple(terms)
 
 
-def _problem(method: Method, images: TrainingSet, n_classes: int, labels: Tensor, groups: Tensor | None) -> Problem:
-    """Without `groups`, there are no inner folds."""
-    folds = 0 * labels if groups is None else stratified_folds(labels, groups, method.inner_folds, method.seed)
-    is_real, labels, folds = (
-        images.source == torch.arange(len(images.source)),
-        labels[images.source],
-        folds[images.source],
-    )
-    sizes = labels.bincount().double()
-    weights = (sizes.mean() / sizes if method.svm.balanced else torch.ones_like(sizes))[labels]
+def _problem(
+    method: Method, images: TrainingSet, labels: Labels, groups: Tensor, grams: Grams, cleans: bool
+) -> Problem:
+    known, folds = labels.known, torch.full_like(groups, -1)
+    if method.tune or cleans:
+        folds[known] = stratified_folds(labels.numbers[known], groups[known], method.inner_folds, method.seed)
+    labels, folds = labels.subset(images.source), folds[images.source]
+    weights = labels.known.double()
+    if method.svm.balanced:
+        _, kinds, sizes = labels.numbers[labels.known].unique(return_inverse=True, return_counts=True)
+        weights[labels.known] = (sizes.double().mean() / sizes)[kinds]
+    is_real = images.source == torch.arange(len(images.source))
     refitted = {int(f): images.refitted((folds != f).nonzero()[:, 0]) for f in folds.unique() if images.uses_labels}
-    grams = Grams(keep=len(labels) <= MOST_SEARCHED_IMAGES)
-    return Problem(
-        method.svm, method.seed, n_classes, labels, weights, folds, is_real, images.encodings, refitted, grams
-    )
+    return Problem(method.svm, method.seed, labels, weights, folds, is_real, images.encodings, refitted, grams)
 
 
 def _search(problem: Problem, images: TrainingSet, terms: Sequence[Term]) -> Mix:
-    if len(problem.labels) > MOST_SEARCHED_IMAGES:
-        rows = sample_rows(len(problem.labels), MOST_SEARCHED_IMAGES, problem.seed)
-        problem = problem.sample(rows, images.sample(rows, needed={term.cue for term in starting_mix(terms)}))
+    if len(images.source) > MOST_SEARCHED_IMAGES:
+        known = problem.labels.known.nonzero()[:, 0]
+        rows = known[sample_rows(len(known), MOST_SEARCHED_IMAGES, problem.seed)]
+        encodings = images.sample(rows, needed={term.cue for term in starting_mix(terms)})
+        problem = problem.sample(rows, encodings, problem.grams if problem.grams.room else Grams(ROOM_FOR_GRAMS))
 
     def trial(terms: tuple[Term, ...], costs: Sequence[float]) -> list[Mix]:
         rows, scores = problem.out_of_fold(problem.solver("smo", terms), costs)
-        losses = [fit_sharpness(one, problem.labels[rows])[1] for one in scores]
-        return [Mix(terms, cost, loss) for cost, loss in zip(costs, losses, strict=True)]
+        labels = problem.labels.subset(rows)
+        return [Mix(terms, cost, log_losses(one, labels)) for cost, one in zip(costs, scores, strict=True)]
 
     return search(terms, problem.svm, trial)

@@ -17,30 +17,78 @@ from hydra.errors import HydraException, MissingConfigException
 from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from ccm_gpu.cli.methods import CONFIGS, METHOD_KEYS, RUN_KEYS, compose, first_of_sweep, plain_config, root_key
+from ccm_gpu.cli.methods import (
+    CONFIGS,
+    HYDRA_VERSION,
+    METHOD_KEYS,
+    RUN_KEYS,
+    compose,
+    first_of_sweep,
+    plain_config,
+    root_key,
+    store_configs,
+)
+from ccm_gpu.cli.parser import WITHOUT_SETTINGS
+from ccm_gpu.cli.replay import replayed
 from ccm_gpu.errors import UserError, require
-from ccm_gpu.features import CUES
+from ccm_gpu.features.registry import known_cues
 from ccm_gpu.runtime.cache import cache_folder, clear_cache, passing_store
 from ccm_gpu.runtime.progress import monitored
-from ccm_gpu.workflows import cluster, crossval, demo, inspection, predict, sweep, train
+from ccm_gpu.workflows import cluster, demo, sweep
+from ccm_gpu.workflows.audit import audit
+from ccm_gpu.workflows.compare import compare
+from ccm_gpu.workflows.crossval import crossval
+from ccm_gpu.workflows.embed import embed
+from ccm_gpu.workflows.evaluate import evaluate
+from ccm_gpu.workflows.explain import explain
 from ccm_gpu.workflows.job import Arguments, Job
-from ccm_gpu.workflows.run import results
+from ccm_gpu.workflows.predict import predict
+from ccm_gpu.workflows.run.figures import Figures
+from ccm_gpu.workflows.run.results import announce, config_text
+from ccm_gpu.workflows.similar import similar
+from ccm_gpu.workflows.train import train
 
-WRITE_A_RUN = {"train": train.train, "evaluate": train.evaluate, "crossval": crossval.crossval, "audit": crossval.audit}
-USE_A_MODEL = {"predict": predict.predict, "explain": inspection.explain, "similar": inspection.similar}
-MODEL_KEYS = {"method", "experiment", *METHOD_KEYS, *CUES} - {"seed"}
+WRITE_A_RUN: dict[str, Callable[[Job], Figures]] = {
+    "train": train,
+    "evaluate": evaluate,
+    "crossval": crossval,
+    "audit": audit,
+}
+USE_A_MODEL = {"predict": predict, "embed": embed, "explain": explain, "similar": similar}
 
 
 def launch(parsed: dict[str, Any], overrides: list[str]) -> None:
     arguments = Arguments(**parsed)
+    if arguments.command in WITHOUT_SETTINGS:
+        require(not overrides, f"{' '.join(overrides)} makes no sense with {arguments.command}: drop it")
+    if arguments.command == "compare":
+        return compare(arguments.inputs)
     if arguments.command == "clear-cache":
-        require(not overrides, f"{' '.join(overrides)} makes no sense with clear-cache: drop it")
         clear_cache()
-        print(f"{cache_folder()}: removed")
-        return
-    for override in overrides if arguments.model else ():
+        return print(f"{cache_folder()}: removed")
+    has_model = arguments.command in (*USE_A_MODEL, "evaluate")
+    _check_overrides(arguments, overrides, has_model)
+    store_configs()
+    with _hydra_errors():
+        from_file = replayed(arguments.config, _given(overrides), has_model) if arguments.config else []
+    if arguments.multirun and not arguments.cfg:
+        return _run_sweep(arguments, [*from_file, *overrides])
+    # The work runs after Hydra returns, since Hydra would add a line of its own to any error.
+    configs: list[DictConfig] = []
+    with _hydra_errors():
+        _run_hydra(configs.append, "apply" if has_model else "train", [*from_file, *overrides])
+        require(len(configs) == 1, "these settings describe a sweep: add -m")
+        config = plain_config(configs[0])
+    if arguments.cfg:
+        return print(config_text(config), end="")
+    return _run(Job(arguments, config, _given(overrides)), overrides)
+
+
+def _check_overrides(arguments: Arguments, overrides: list[str], has_model: bool) -> None:
+    fixed = {"method", "experiment", "cue", *METHOD_KEYS, *known_cues()} - {"seed"}
+    for override in overrides if has_model else ():
         require(
-            root_key(override) not in MODEL_KEYS,
+            root_key(override) not in fixed,
             f"{override}: a trained model's settings are fixed; drop it, or train anew",
         )
     require("method=null" not in overrides, "method=null is not known: name a method, or leave the key out")
@@ -53,18 +101,8 @@ def launch(parsed: dict[str, Any], overrides: list[str]) -> None:
         f"experiment={given.get('experiment')} is a variant of ccm, and not of method={given.get('method')}: drop one",
     )
     require(arguments.out or not arguments.overwrite or arguments.command == "demo", "--overwrite needs --out: drop it")
-    if arguments.multirun:
-        _run_sweep(arguments, overrides)
-        return
-    for override in overrides:
+    for override in () if arguments.multirun else overrides:
         require(not override.startswith("hydra/launcher="), f"{override} runs sweeps: add -m, or use shards=N instead")
-    # The work runs after Hydra returns, since Hydra would add a line of its own to any error.
-    configs: list[DictConfig] = []
-    with _hydra_errors():
-        _run_hydra(configs.append, "apply" if arguments.model else "train", overrides)
-        require(len(configs) == 1, "these settings describe a sweep: add -m")
-        config = plain_config(configs[0])
-    _run(Job(arguments, config, given), overrides)
 
 
 def _given(overrides: list[str]) -> dict[str, str]:
@@ -73,7 +111,7 @@ def _given(overrides: list[str]) -> dict[str, str]:
 
 def _run_sweep(arguments: Arguments, overrides: list[str]) -> None:
     # Jobs may run in another folder, or on another machine that mounts the same files.
-    paths = {name: getattr(arguments, name) for name in ("data", "test", "out", "irma_table", "images")}
+    paths = {name: getattr(arguments, name) for name in ("data", "test", "out", "irma_table", "images", "config")}
     arguments = replace(arguments, **{name: path.absolute() for name, path in paths.items() if path})
     assert arguments.out is not None
     # The plugin owns the name `ray`, and Hydra warns of a second config with that name.
@@ -85,7 +123,7 @@ def _run_sweep(arguments: Arguments, overrides: list[str]) -> None:
     launch_id = uuid.uuid4().hex
 
     def run_job(config: DictConfig) -> None:
-        own_overrides = list(HydraConfig.get().overrides.task)
+        own_overrides = [word for word in HydraConfig.get().overrides.task if root_key(word) != "replay"]
         sweep.run_job(WRITE_A_RUN[arguments.command], arguments, plain_config(config), own_overrides, launch_id)
 
     try:
@@ -122,7 +160,7 @@ def _prepare_launcher(run: Path, overrides: list[str]) -> list[str]:
 
 
 def _run_hydra(task: Callable[[DictConfig], None], config_name: str, words: list[str]) -> None:
-    @hydra.main(config_path=CONFIGS, config_name=config_name, version_base="1.3")
+    @hydra.main(config_path=f"pkg://{CONFIGS}", config_name=config_name, version_base=HYDRA_VERSION)
     def ccm_gpu(config: DictConfig) -> None:
         task(config)
 
@@ -155,7 +193,7 @@ def _run(job: Job, overrides: list[str]) -> None:
     else:
         with monitored():
             metrics = WRITE_A_RUN[arguments.command](job)
-        results.announce(job, metrics)
+        announce(job, metrics)
 
 
 def _one_line(error: Exception) -> str:

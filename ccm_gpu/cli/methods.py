@@ -1,27 +1,31 @@
 """Methods by name. Hydra composes the YAML files of configs/ over the defaults in the settings dataclasses."""
 
 import re
+import threading
 from collections.abc import Sequence
 from dataclasses import fields, is_dataclass
 from importlib.resources import files
 from typing import TYPE_CHECKING, Any, cast
 
-from hydra._internal.config_loader_impl import ConfigLoaderImpl
-from hydra._internal.utils import create_config_search_path
+import hydra
 from hydra.core.config_store import ConfigStore
+from hydra.core.global_hydra import GlobalHydra
 from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.types import RunMode
+from hydra.core.override_parser.types import ValueType
+from hydra.core.utils import JobRuntime
 from omegaconf import DictConfig, OmegaConf
 
 from ccm_gpu.classifier.method import Method
 from ccm_gpu.errors import require, require_choice
-from ccm_gpu.features import CUES
+from ccm_gpu.features.registry import added_cues, known_cues
 from ccm_gpu.workflows.job import RunSettings
 
 if TYPE_CHECKING:
     from ccm_gpu.classifier.estimator import ImageClassifier
 
-CONFIGS = "pkg://ccm_gpu.configs"
+CONFIGS, HYDRA_VERSION = "ccm_gpu.configs", "1.3"
+
+_composing = threading.Lock()
 
 
 def _defaults(settings: Any) -> dict[str, Any]:
@@ -31,16 +35,24 @@ def _defaults(settings: Any) -> dict[str, Any]:
 
 
 RUN_KEYS, METHOD_KEYS = _defaults(RunSettings), _defaults(Method)
+GROUPS = ("method", "experiment", "cue", "replay", "hydra")
 
-_store = ConfigStore.instance()
-_store.store("ccm_gpu_run", RUN_KEYS | {"seed": METHOD_KEYS["seed"]})
-_store.store("ccm_gpu_method", METHOD_KEYS)
-for _name, _cue in CUES.items():
-    _store.store(_name, _cue, group="ccm_gpu_cue", package=_name)
+
+def store_configs() -> None:
+    """Give Hydra the defaults, and each cue as a config. An added cue is also a method of its own."""
+    store = ConfigStore.instance()
+    store.store("ccm_gpu_run", RUN_KEYS | {"seed": METHOD_KEYS["seed"]})
+    store.store("ccm_gpu_method", METHOD_KEYS)
+    for name, cue in known_cues().items():
+        store.store(name, cue, group="cue", package=name)
+    taken = {*RUN_KEYS, *METHOD_KEYS, *config_names("method"), *config_names("experiment"), *GROUPS}
+    for name in added_cues():
+        require(name not in taken, f"the cue name {name} is taken by a setting or a method: choose another")
+        store.store(name, {"defaults": [f"/cue/{name}", "_self_"], "name": name}, group="method", package="_global_")
 
 
 def config_names(group: str) -> list[str]:
-    folder = files("ccm_gpu.configs") / group
+    folder = files(CONFIGS) / group
     return sorted(file.name.removesuffix(".yaml") for file in folder.iterdir() if file.name.endswith(".yaml"))
 
 
@@ -51,7 +63,7 @@ def root_key(override: str) -> str:
 def plain_config(config: DictConfig) -> dict[str, Any]:
     own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
     resolved = cast(dict[str, Any], OmegaConf.to_container(own, resolve=True))
-    defaults: dict[str, Any] = RUN_KEYS | METHOD_KEYS | CUES
+    defaults: dict[str, Any] = RUN_KEYS | METHOD_KEYS | known_cues()
     for key, value in resolved.items():
         require(key in defaults, f"{key} is no config key: see docs/configuration.md")
         if is_dataclass(defaults[key]):
@@ -62,33 +74,46 @@ def plain_config(config: DictConfig) -> dict[str, Any]:
             )
             for name in value:
                 require(name in known, f"{key}.{name} is no config key: see docs/configuration.md")
-    for key in METHOD_KEYS | RUN_KEYS if resolved.keys() & CUES else RUN_KEYS:
+    for key in METHOD_KEYS | RUN_KEYS if resolved.keys() & known_cues().keys() else RUN_KEYS:
         require(key in resolved, f"~{key}: only a cue can be left out")
     return resolved
 
 
 def first_of_sweep(overrides: Sequence[str]) -> list[str]:
     """The overrides of a sweep's first job, without those that are meant for Hydra itself."""
-    parser = OverridesParser.create(ConfigLoaderImpl(create_config_search_path(CONFIGS)))
+    # What a glob stands for is known only to the sweep itself, so the default takes its place here.
+    parsed = OverridesParser.create().parse_overrides([word for word in overrides if root_key(word) != "hydra"])
     return [
         f"{one.get_key_element()}={next(one.sweep_string_iterator())}"
         if one.is_sweep_override()
         else str(one.input_line)
-        for one in parser.parse_overrides([word for word in overrides if root_key(word) != "hydra"])
+        for one in parsed
+        if one.value_type is not ValueType.GLOB_CHOICE_SWEEP
     ]
 
 
 def compose(overrides: Sequence[str]) -> dict[str, Any]:
-    """The config of a training command. Hydra's public `compose` would clash with a caller's own Hydra app."""
-    loader = ConfigLoaderImpl(create_config_search_path(CONFIGS))
-    return plain_config(loader.load_configuration("train", list(overrides), RunMode.RUN, from_shell=False))
+    """The config of a training command. A Hydra app that calls this finds its own state as it left it."""
+    with _composing:
+        store_configs()
+        callers, version, job = GlobalHydra.instance().hydra, hydra.version.getbase(), JobRuntime().conf.copy()
+        GlobalHydra.instance().clear()
+        try:
+            with hydra.initialize_config_module(CONFIGS, version_base=HYDRA_VERSION):
+                return plain_config(hydra.compose("train", list(overrides)))
+        finally:
+            GlobalHydra.instance().hydra, JobRuntime().conf = callers, job
+            hydra.version.VersionBase.instance().version_base = version
 
 
-def make_classifier(method: str | None = None, device: str = "auto", **params: Any) -> "ImageClassifier":
+def make_classifier(
+    method: str | None = None, device: str = "auto", cues: Sequence[str] = (), **params: Any
+) -> "ImageClassifier":
     """A scikit-learn classifier of images.
 
     Args:
-        method: a name such as "ccm" or "fusion", or an experiment's; by default, the command line's default.
+        method: a name such as "ccm" or "fusion", an experiment's, or an added cue's; by default, the command line's.
+        cues: further cues to add to the method, by name.
         params: config keys, with `__` for the dot.
 
     >>> make_classifier("ccm", tune=False, ccm__n_points=600).get_params()["ccm__n_points"]
@@ -98,6 +123,9 @@ def make_classifier(method: str | None = None, device: str = "auto", **params: A
 
     overrides = []
     if method is not None:
-        require_choice("method", method, config_names("method") + config_names("experiment"))
-        overrides = [f"{'method' if method in config_names('method') else 'experiment'}={method}"]
+        require_choice("method", method, [*config_names("method"), *added_cues(), *config_names("experiment")])
+        overrides = [f"{'experiment' if method in config_names('experiment') else 'method'}={method}"]
+    for name in cues:
+        require_choice("cues", name, known_cues())
+    overrides += [f"+cue=[{','.join(cues)}]"] * bool(cues)
     return ImageClassifier(Method.from_config(compose(overrides)), device).set_params(**params)

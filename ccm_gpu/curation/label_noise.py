@@ -4,13 +4,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from ccm_gpu.learning.labels import Count, Labels
+
 # These hold each class near the common fit, and changes near uniform, until many images say otherwise.
 SHARPNESS_PENALTY, OFFSET_PENALTY, MIX_UP_PENALTY = 2.0, 0.1, 2.5
 START = (1.5, -2.0)  # the log of the sharpness, and the log-odds of the rate
 BOUNDS = ((0, 6), (-6, 0))
 
 
-def chance_wrong(scores: Tensor, labels: Tensor) -> Tensor:
+def chance_wrong(scores: Tensor, labels: Labels) -> Tensor:
+    """The chance that each image's label is wrong or, for a set, that any of its yeses and noes is."""
+    if labels.count is Count.ONE:
+        return _chance_changed(scores, labels.numbers)
+    columns = zip(scores.T, labels.truth.T, strict=True)
+    return 1 - torch.stack([1 - _chance_changed(torch.stack([-x, x], 1), yes.long()) for x, yes in columns]).prod(0)
+
+
+def _chance_changed(scores: Tensor, labels: Tensor) -> Tensor:
     """The posterior chance that each label (N,) was changed, under the likeliest model of this kind.
 
     The true class is drawn from a softmax of the scores (N, K), and a fixed share of labels is then changed. Each

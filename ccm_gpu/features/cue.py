@@ -5,7 +5,9 @@ use, so each one's `repr` says exactly which cached results it may share.
 """
 
 from abc import ABC, abstractmethod
-from typing import ClassVar, NamedTuple, Protocol, Self
+from collections.abc import Iterable
+from dataclasses import fields, is_dataclass, replace
+from typing import Any, ClassVar, NamedTuple, Protocol, Self
 
 from torch import Tensor
 
@@ -61,3 +63,22 @@ class Cue(ABC):
     def portable(self) -> Self:
         """The settings for a model file, which names no path."""
         return self
+
+
+def constants_of(steps: Iterable[Any]) -> dict[str, Any]:
+    """The keyword-only fields of a cue's describer and stages: numbers that shape its features but are no settings."""
+    own = (step for step in steps if is_dataclass(step))
+    return {key.name: getattr(step, key.name) for step in own for key in fields(step) if key.kw_only}
+
+
+def with_constants(steps: Iterable[Any], constants: dict[str, Any]) -> list[Any]:
+    """The steps as they were when a model file recorded their constants, whatever those have been tuned to since."""
+
+    def frozen(value: Any) -> Any:
+        return tuple(map(frozen, value)) if isinstance(value, list) else value
+
+    def restored(step: Any) -> Any:
+        recorded = {name: frozen(constants[name]) for name in constants_of([step]) if name in constants}
+        return replace(step, **recorded) if recorded else step
+
+    return [*map(restored, steps)]

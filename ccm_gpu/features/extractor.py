@@ -32,6 +32,7 @@ class Described:
     """Each cue's description of some images."""
 
     cues: dict[str, Rows]
+    describers: Mapping[str, Describer]
     identity: Rows  # `fingerprints`, equal for identical pixels in any format, and `sketches`, alike for copies
     problems: Problems  # why a row's image could not be read; that row describes a blank image
 
@@ -65,7 +66,8 @@ class Reader:
     @property
     def _distinct(self) -> list[Describer]:
         """Cues with equal describers share one description."""
-        return list(dict.fromkeys(self.describers.values()))
+        describers = list(self.describers.values())  # one from outside the package need not be hashable
+        return [one for number, one in enumerate(describers) if one not in describers[:number]]
 
     def __call__(self, images: Sequence[ImageSource]) -> Described:
         problems: Problems = {}
@@ -81,7 +83,7 @@ class Reader:
             own = {name.removeprefix(prefix): values for name, values in arrays.items() if name.startswith(prefix)}
             cues[cue] = Rows(own, self.device, digest(content, arrays["fingerprints"], self.image_size, describer))
         identity = {name: values for name, values in arrays.items() if name in ("fingerprints", "sketches")}
-        return Described(cues, Rows(identity, self.device), dict(sorted(problems.items())))
+        return Described(cues, self.describers, Rows(identity, self.device), dict(sorted(problems.items())))
 
     def batches(self, images: Sequence[ImageSource], problems: Problems) -> Iterator[Arrays]:
         """Yield descriptions named `describer/name`, and note unreadable images in `problems`."""

@@ -1,13 +1,14 @@
 """Probabilities from decision values, fitted on out-of-fold scores."""
 
 import math
-from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
+from ccm_gpu.learning.labels import Count, Labels
 from ccm_gpu.learning.metrics import design_effect, risk_coverage
 
 SHARPNESS_RANGE = (0.01, 200.0)
@@ -16,37 +17,69 @@ WORST_PASSED = 10  # no image passes whose own chance of error is over so many t
 RIDGE = 0.3  # keeps the correction near 0 until there are enough errors to fit it
 
 
-@dataclass(frozen=True)
-class Calibration:
-    """Probabilities are `softmax(sharpness * scores)`, with the best class's log-odds then corrected.
+class Softmax(NamedTuple):
+    """For one class an image: `softmax(sharpness * scores)`, with the best class's log-odds then corrected.
 
     A softmax sees only differences, yet an image that every class rejects deserves doubt. So the correction is linear
     in the two best scores, fitted to whether the best class was right.
     """
 
-    sharpness: float
+    sharpness: Tensor
     correction: Tensor  # the factors of the best score, the second best, and 1
+
+    @classmethod
+    def fit(cls, scores: Tensor, labels: Labels) -> "Softmax":
+        sharpness, _ = fit_sharpness(scores, labels.numbers)
+        inputs, odds = _best_class(scores, sharpness)
+        correction = _logistic(inputs, scores.argmax(1) == labels.numbers, odds)
+        return cls(torch.tensor([sharpness], dtype=torch.float64), correction)
+
+    def decide(self, scores: Tensor, count: Count) -> tuple[Tensor, Tensor, Tensor]:
+        inputs, _ = _best_class(scores, float(self.sharpness))
+        lead = self.sharpness * (inputs[:, 0] - inputs[:, 1])
+        shift = (inputs * self.correction).sum(1).clamp(min=-0.99 * lead)  # the best class stays the best
+        logits = (self.sharpness * scores.double()).scatter_add_(1, scores.argmax(1)[:, None], shift[:, None])
+        return count.choose(scores), logits.softmax(1), logits.softmax(1).amax(1)
+
+
+class YesOrNo(NamedTuple):
+    """For a set of labels: each one's log-odds are linear in all the scores, since labels exclude or imply others."""
+
+    factors: Tensor  # (K + 1, K); the last row is the offset
+
+    @classmethod
+    def fit(cls, scores: Tensor, labels: Labels) -> "YesOrNo":
+        sharpness, _ = fit_sharpness(*as_yes_or_no(scores, labels.truth))
+        inputs, own = functional.pad(scores.double(), (0, 1), value=1), torch.eye(scores.shape[1] + 1)[:, :-1].double()
+        corrections = [
+            _logistic(inputs, truth, sharpness * x) for x, truth in zip(scores.T, labels.truth.T, strict=True)
+        ]
+        return cls(sharpness * own + torch.stack(corrections, dim=1))
+
+    def decide(self, scores: Tensor, count: Count) -> tuple[Tensor, Tensor, Tensor]:
+        odds = functional.pad(scores.double(), (0, 1), value=1) @ self.factors
+        chosen = count.choose(odds)
+        return chosen, odds.sigmoid(), torch.where(chosen, odds, -odds).sigmoid().prod(1)
+
+
+def link_for(count: Count) -> type[Softmax] | type[YesOrNo]:
+    return Softmax if count is Count.ONE else YesOrNo
+
+
+class Calibration(NamedTuple):
+    link: Softmax | YesOrNo  # its `decide` gives the chosen labels, the probabilities and the confidence
     confidences: Tensor  # falling
     risks: Tensor  # the out-of-fold error among the images at least that confident
     n_independent: Tensor  # how many independent images the out-of-fold ones are worth
 
     @classmethod
-    def fit(cls, scores: Tensor, labels: Tensor, groups: Tensor) -> Self:
-        sharpness, _ = fit_sharpness(scores, labels)
-        correct = scores.argmax(1) == labels
-        inputs, odds = _best_class(scores, sharpness)
-        target = torch.where(correct, 1 - _doubt(labels), _doubt(labels))
-        correction = _logistic(inputs, target, odds)
-        confidence = cls(sharpness, correction, odds, odds, odds).probabilities(scores).amax(1)
-        confidences, _, risks = risk_coverage(confidence.numpy(), correct.numpy())
-        n_independent = len(labels) / design_effect(correct.numpy(), groups.numpy())
-        return cls(sharpness, correction, torch.tensor(confidences), torch.tensor(risks), torch.tensor([n_independent]))
-
-    def probabilities(self, scores: Tensor) -> Tensor:
-        inputs, _ = _best_class(scores, self.sharpness)
-        lead = self.sharpness * (inputs[:, 0] - inputs[:, 1])
-        shift = (inputs * self.correction).sum(1).clamp(min=-0.99 * lead)  # the best class stays the best
-        return (self.sharpness * scores.double()).scatter_add_(1, scores.argmax(1)[:, None], shift[:, None]).softmax(1)
+    def fit(cls, scores: Tensor, labels: Labels, groups: Tensor) -> "Calibration":
+        link = link_for(labels.count).fit(scores, labels)
+        chosen, _, confidence = link.decide(scores, labels.count)
+        correct = (chosen == labels.truth).all(1).numpy()
+        confidences, _, risks = risk_coverage(confidence.numpy(), correct)
+        n_independent = len(correct) / design_effect(correct, groups.numpy())
+        return cls(link, torch.tensor(confidences), torch.tensor(risks), torch.tensor([n_independent]))
 
     def threshold(self, target_error: float) -> float:
         """The lowest confidence that keeps the error of new images under the target; over 1 if there is none.
@@ -65,14 +98,15 @@ def _best_class(scores: Tensor, sharpness: float) -> tuple[Tensor, Tensor]:
     """The correction's inputs (N, 3), and the best class's log-odds under the softmax."""
     ranked = scores.double().sort(1, descending=True).values
     odds = sharpness * ranked[:, 0] - (sharpness * ranked[:, 1:]).logsumexp(1)
-    return torch.nn.functional.pad(ranked[:, :2], (0, 1), value=1), odds
+    return functional.pad(ranked[:, :2], (0, 1), value=1), odds
 
 
-def _logistic(inputs: Tensor, target: Tensor, odds: Tensor) -> Tensor:
-    """The factors of `inputs` (N, F) that best correct the log-odds (N,) towards the chances `target`."""
+def _logistic(inputs: Tensor, is_so: Tensor, odds: Tensor) -> Tensor:
+    """The factors of `inputs` (N, F) that best correct the log-odds (N,) towards what `is_so`."""
     from scipy.optimize import minimize
     from scipy.special import expit
 
+    target = torch.where(is_so, 1 - _doubt(is_so), _doubt(is_so))
     x, wanted, start = (values.double().numpy() for values in (inputs, target, odds))
 
     def loss_and_slope(factors: np.ndarray) -> tuple[float, np.ndarray]:
@@ -86,6 +120,18 @@ def _logistic(inputs: Tensor, target: Tensor, odds: Tensor) -> Tensor:
 def _doubt(labels: Tensor) -> float:
     """Platt's softening of the targets: without it, a small set with no error would claim certainty."""
     return 1 / (len(labels) + 2)
+
+
+def as_yes_or_no(scores: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+    """Each of the N x K labels as an image of its own, with the scores (N K, 2) of no and yes, and its class."""
+    return functional.pad(scores.reshape(-1, 1), (1, 0)), truth.flatten().long()
+
+
+def log_losses(scores: Tensor, labels: Labels) -> Tensor:
+    """Each image's log-loss, at the sharpness that suits these scores best."""
+    if labels.count is Count.ONE:
+        return fit_sharpness(scores, labels.numbers)[1]
+    return fit_sharpness(*as_yes_or_no(scores, labels.truth))[1].view(scores.shape).sum(1)
 
 
 def fit_sharpness(scores: Tensor, labels: Tensor) -> tuple[float, Tensor]:

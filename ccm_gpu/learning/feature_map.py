@@ -16,7 +16,8 @@ class FeatureMap:
         if not kernel.is_dot_product:
             values, axes = torch.linalg.eigh(kernel(landmarks, landmarks).double())
             kept = values > 1e-6 * values[-1]
-            self.whitening = (axes[:, kept] * values[kept].rsqrt()).float()
+            # Turned back to the landmarks' own axes, since those of eigh may differ from machine to machine.
+            self.whitening = ((axes[:, kept] * values[kept].rsqrt()) @ axes[:, kept].T).float()
 
     def __call__(self, vectors: Tensor) -> Tensor:
         prepared = self.kernel.prepare(vectors)

@@ -55,14 +55,6 @@ class Head:
         identity = torch.eye(len(weights), dtype=torch.float64, device=weights.device)
         return cls(term, scale, Support(weights.float()), identity)
 
-    def compacted(self) -> Self:
-        """The same head, with only the rows that it needs."""
-        rows, used = self.support.prepared(self.term.part, self.term.kernel), self.coefficients.any(0)
-        if self.term.kernel.is_dot_product and isinstance(rows, Tensor):
-            return self.of_weights(self.term, self.scale, self.coefficients.to(rows.dtype) @ rows)
-        support = Support(rows[used] if isinstance(rows, Tensor) else select_counts(rows, used))
-        return replace(self, support=support, coefficients=self.coefficients[:, used])
-
 
 class Scorer(NamedTuple):
     heads: Sequence[Head]
@@ -70,17 +62,48 @@ class Scorer(NamedTuple):
     nearest: bool = False  # a class then scores the largest of its kernel values, in place of their weighted sum
 
 
-def decision_values(scorer: Scorer, encodings: Encodings) -> Tensor:
-    """(N, K) on the CPU, rounded to float32, which hides the last bits that vary with the batch."""
+def decision_values(scorers: Sequence[Scorer], encodings: Encodings) -> list[Tensor]:
+    """(N, K) for each scorer, on the CPU, rounded to float32, which hides the last bits that vary with the batch."""
     n_images = next(iter(encodings.values())).n_images
-    scores = scorer.bias.repeat(n_images, 1)
+    scores = [scorer.bias.repeat(n_images, 1) for scorer in scorers]
     for rows in torch.arange(n_images).split(SCORED_AT_ONCE):
-        images = subset(encodings, rows)
-        for head in scorer.heads:
-            gram = head.support.gram(images[head.term.cue], head.term.part, head.term.kernel).double()
-            scores[rows] += _nearest(gram, head.coefficients) if scorer.nearest else gram @ head.coefficients.T
-    return scores.float().cpu()
+        images, grams = subset(encodings, rows), dict[tuple, Tensor]()  # targets share their kernel values
+        for scorer, own in zip(scorers, scores, strict=True):
+            for head in scorer.heads:
+                term, key = head.term, (head.support, head.term.part, head.term.kernel)
+                if key not in grams:
+                    grams[key] = head.support.gram(images[term.cue], term.part, term.kernel).double()
+                own[rows] += _nearest(grams[key], head) if scorer.nearest else grams[key] @ head.coefficients.T
+    return [own.float().cpu() for own in scores]
 
 
-def _nearest(gram: Tensor, coefficients: Tensor) -> Tensor:
-    return torch.stack([functional.pad(gram[:, row > 0], (0, 1)).amax(1) for row in coefficients], dim=1)
+def _nearest(gram: Tensor, head: Head) -> Tensor:
+    """The nearest image of each class, less the nearest that counts against it."""
+
+    def largest(columns: Tensor) -> Tensor:
+        return functional.pad(gram[:, columns], (0, 1)).amax(1)
+
+    return torch.stack([largest(row > 0) - largest(row < 0) for row in head.coefficients], dim=1)
+
+
+def compacted(scorers: Sequence[Scorer]) -> list[Scorer]:
+    """The same scorers with only the rows that they need, which heads of one part share."""
+    used: dict[tuple, Tensor] = {}
+    for head in (head for scorer in scorers for head in scorer.heads):
+        key = (head.support, head.term.part)
+        used[key] = head.coefficients.any(0) | used.get(key, False)
+    supports: dict[tuple, Support] = {}
+
+    def compact(head: Head) -> Head:
+        key, rows = (head.support, head.term.part), head.support.prepared(head.term.part, head.term.kernel)
+        if head.term.kernel.is_dot_product and isinstance(rows, Tensor):
+            return Head.of_weights(head.term, head.scale, head.coefficients.to(rows.dtype) @ rows)
+        if key not in supports:
+            supports[key] = Support(chosen_rows(rows, used[key]))
+        return replace(head, support=supports[key], coefficients=head.coefficients[:, used[key]])
+
+    return [scorer._replace(heads=[*map(compact, scorer.heads)]) for scorer in scorers]
+
+
+def chosen_rows(rows: Prepared, mask: Tensor) -> Prepared:
+    return rows[mask] if isinstance(rows, Tensor) else select_counts(rows, mask)

@@ -45,10 +45,43 @@ def error_interval(correct: np.ndarray, groups: np.ndarray) -> tuple[float, floa
     return wilson_interval(int((~correct).sum()) / effect, len(correct) / effect)
 
 
-def balanced_accuracy(labels: Sequence[str], correct: np.ndarray) -> float:
-    """The mean, over the classes among the labels, of the share that was found."""
-    classes = np.unique(labels, return_inverse=True)[1]
-    return float((np.bincount(classes, weights=correct) / np.bincount(classes)).mean())
+def paired_difference(first: np.ndarray, second: np.ndarray, groups: np.ndarray) -> tuple[float, float, float]:
+    """The 95% interval of the second error rate less the first, on the same images, and the p-value of no difference.
+
+    The interval is Student's, from the spread between groups. The p-value is exact: it is the chance of so large a
+    difference if the two methods' results were swapped or not for each whole group, by the toss of a coin.
+
+    >>> paired_difference(np.zeros(5, bool), np.ones(5, bool), np.array([0, 1, 2, 3, 3]))[2]
+    0.125
+    """
+    from scipy.special import stdtrit
+
+    members = np.unique(groups, return_inverse=True)[1]
+    changes = second.astype(int) - first
+    sums, n_groups, difference = np.bincount(members, changes).round().astype(int), members.max() + 1, changes.mean()
+    half = 2.0  # one group alone says nothing
+    if n_groups > 1:
+        variance = (np.bincount(members, changes - difference) ** 2).sum() * n_groups / (n_groups - 1)
+        half = stdtrit(n_groups - 1, 0.975) * math.sqrt(variance) / len(changes)
+    chances = np.ones(1)  # of each sum of the groups that come out in the second's favour
+    for size in np.abs(sums[sums != 0]):
+        chances = (np.pad(chances, (0, size)) + np.pad(chances, (size, 0))) / 2
+    totals = 2 * np.arange(len(chances)) - (len(chances) - 1)
+    p_value = min(float(chances[np.abs(totals) >= abs(sums.sum())].sum()), 1.0)
+    return max(difference - half, -1.0), min(difference + half, 1.0), p_value
+
+
+def area_under_curve(evidence: np.ndarray, positives: Sequence[int]) -> float | None:
+    """The chance that one of the rows `positives` has more evidence than another row, with ties as a half.
+
+    >>> area_under_curve(np.array([0.1, 0.4, 0.4, 0.9]), [2, 3])
+    0.875
+    """
+    own, others = evidence[list(positives)], np.sort(np.delete(evidence, list(positives)))
+    if not (len(own) and len(others)):
+        return None
+    n_below = np.searchsorted(others, own, "left").sum() + np.searchsorted(others, own, "right").sum()
+    return float(n_below / (2 * len(own) * len(others)))
 
 
 def calibration_error(confidence: np.ndarray, correct: np.ndarray, n_bins: int = 15) -> float:

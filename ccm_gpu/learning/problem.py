@@ -2,17 +2,16 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from ccm_gpu.features.encoder import Encodings, subset
 from ccm_gpu.learning.heads import Term
+from ccm_gpu.learning.labels import Count, Labels
 from ccm_gpu.learning.settings import SVMSettings
 from ccm_gpu.learning.solvers import SOLVERS, Grams, Solver
 from ccm_gpu.runtime.progress import timed
-from ccm_gpu.svm.exact import class_signs
 
 
 @dataclass(frozen=True)
@@ -21,39 +20,36 @@ class Problem:
 
     svm: SVMSettings
     seed: int
-    n_classes: int
-    labels: Tensor
-    weights: Tensor  # the factor on C; 0 for a label that is not trusted
-    folds: Tensor
+    labels: Labels
+    weights: Tensor  # the factor on C; 0 for a label that is unknown or not trusted
+    folds: Tensor  # -1 for a row that is never held out
     is_real: Tensor  # a virtual sample is trained on, but never scored
     encodings: Encodings
     refitted: dict[int, Encodings]  # by inner fold, if a stage looks at labels and so must not see the fold's
     grams: Grams
 
-    def sample(self, rows: Tensor, encodings: Encodings) -> Self:
-        tensors: dict[str, Any] = {
-            name: values[rows] for name, values in vars(self).items() if isinstance(values, Tensor)
-        }
+    def sample(self, rows: Tensor, encodings: Encodings, grams: Grams) -> "Problem":
         refitted = {fold: subset(own, rows) for fold, own in self.refitted.items()}
-        return replace(self, **tensors, encodings=encodings, refitted=refitted, grams=Grams(keep=True))
+        labels, weights, folds = self.labels.subset(rows), self.weights[rows], self.folds[rows]
+        return Problem(self.svm, self.seed, labels, weights, folds, self.is_real[rows], encodings, refitted, grams)
 
     def solver(self, kind: str, terms: Sequence[Term]) -> Solver:
-        signs = class_signs(self.labels.to(self.encodings[terms[0].cue].device), self.n_classes)
-        return SOLVERS[kind](self.svm, self.encodings, terms, signs, self.grams, self.seed)
+        signs = self.labels.truth.T.to(self.encodings[terms[0].cue].device).double().contiguous() * 2 - 1
+        return SOLVERS[kind](self.svm, self.encodings, terms, signs, self.labels.count, self.grams, self.seed)
 
     def out_of_fold(self, solver: Solver, costs: Sequence[float], n_folds: int | None = None) -> tuple[Tensor, Tensor]:
         """The real rows of the first `n_folds` folds, and their scores (costs, rows, K) when their fold is held out."""
-        folds = self.folds.unique()[:n_folds]
+        folds = self.folds[self.folds >= 0].unique()[:n_folds]
         masks = self.folds == folds[:, None]
         parts = [(solver, masks)]
         if self.refitted:
             parts = [(replace(solver, encodings=self.refitted[int(f)]), (self.folds == f)[None]) for f in folds]
         with timed("tune"):
             scores = torch.stack([own.held_out_scores(held, self.weights, costs) for own, held in parts]).sum(0)
-        counts = torch.zeros(int(self.folds.max()) + 1, self.n_classes)
-        counts.index_put_((self.folds, self.labels), (self.weights > 0).float(), accumulate=True)
-        learned = (counts.sum(0) - counts > 0)[self.folds]
-        # A class without examples must not win. Its images stay as errors, or confidence would be too high.
-        lowest = torch.where(learned, scores, torch.inf).amin(2, keepdim=True) - 0.01
+        for mask in masks if self.labels.count is Count.ONE else ():
+            # A class without examples must not win. Its images stay as errors, or confidence would be too high.
+            learned, own = self.labels.truth[~mask & (self.weights > 0)].any(0), scores[:, mask]
+            lowest = torch.where(learned, own, torch.inf).amin(2, keepdim=True) - 0.01
+            scores[:, mask] = torch.where(learned, own, own.minimum(lowest))
         rows = (self.is_real & masks.any(0)).nonzero()[:, 0]
-        return rows, torch.where(learned, scores, scores.minimum(lowest))[:, rows]
+        return rows, scores[:, rows]

@@ -11,6 +11,7 @@ from torch import Tensor
 from ccm_gpu.features.encoder import Encoding, Encodings, subset
 from ccm_gpu.learning.feature_map import N_LANDMARKS, FeatureMap
 from ccm_gpu.learning.heads import Head, Scorer, Support, Term, decision_values
+from ccm_gpu.learning.labels import Count
 from ccm_gpu.learning.settings import SVMSettings
 from ccm_gpu.runtime.progress import timed
 from ccm_gpu.runtime.rows import Arrays, Rows
@@ -21,9 +22,9 @@ from ccm_gpu.svm.linear import solve_linear
 
 @dataclass
 class Grams:
-    """Each term's Gram matrix and scale, kept if they will be mixed in more than one way."""
+    """Each term's Gram matrix and scale, kept for other mixes and targets while there is room."""
 
-    keep: bool
+    room: int  # bytes
     _kept: dict[tuple, tuple[Tensor, float]] = field(default_factory=dict)
 
     def add(self, total: Tensor | None, encoding: Encoding, term: Term, centred: bool) -> tuple[Tensor, float]:
@@ -32,9 +33,10 @@ class Grams:
         if key not in self._kept:
             gram = encoding.gram(encoding, term.part, term.kernel)
             self._kept[key] = gram, gram_scale(gram, centred)
-        gram, scale = self._kept[key] if self.keep else self._kept.pop(key)
+        keep = sum(gram.nbytes for gram, _ in self._kept.values()) <= self.room
+        gram, scale = self._kept[key] if keep else self._kept.pop(key)
         if total is None:
-            return (gram * (term.weight / scale) if self.keep else gram.mul_(term.weight / scale)), scale
+            return (gram * (term.weight / scale) if keep else gram.mul_(term.weight / scale)), scale
         return total.add_(gram, alpha=term.weight / scale), scale
 
 
@@ -46,6 +48,7 @@ class Solver(ABC):
     encodings: Encodings
     terms: Sequence[Term]
     signs: Tensor  # (K, n), on the device: 1 where the row is of that class, else -1
+    count: Count
     grams: Grams
     seed: int
 
@@ -57,7 +60,7 @@ class Solver(ABC):
         scores = torch.zeros(len(costs), *self.signs.T.shape)
         for mask in held_out:
             images = subset(self.encodings, mask.nonzero()[:, 0])
-            scores[:, mask] = torch.stack([decision_values(self.fit(weights * ~mask, cost), images) for cost in costs])
+            scores[:, mask] = torch.stack(decision_values([self.fit(weights * ~mask, cost) for cost in costs], images))
         return scores
 
 
@@ -93,7 +96,8 @@ class ExactSolver(Solver):
 class NearestSolver(Solver):
     def fit(self, weights: Tensor, cost: float) -> Scorer:
         (term,) = self.terms
-        head = Head(term, 1.0, self.encodings[term.cue], self.signs.clamp(min=0) * (weights > 0).to(self.signs.device))
+        votes = self.signs.clamp(min=0) if self.count is Count.ONE else self.signs
+        head = Head(term, 1.0, self.encodings[term.cue], votes * (weights > 0).to(votes.device))
         return Scorer([head], self.signs.new_zeros(len(self.signs)), nearest=True)
 
 

@@ -30,22 +30,22 @@ class Card:
     value_name: str
 
 
-def render_page(
-    *,
-    title: str,
-    metrics: dict[str, Any],
-    config: str,
-    labels: Sequence[str],
-    predicted: Sequence[str],
-    risk_coverage: tuple[np.ndarray, np.ndarray] | None,
-    gallery_title: str,
-    gallery: Sequence[Card],
-) -> str:
-    """Return the page as text, to be saved as UTF-8.
+@dataclass
+class Section:
+    """One target's part of the page. Its `name` is empty if it is the only one."""
 
-    `metrics` is what metrics.json holds. `risk_coverage` is (coverage, risk): rising fractions of the images, most
-    confident first, and the error rate within each. The gallery shows its first `MAX_CARDS` cards.
-    """
+    name: str
+    figures: dict[str, Any]  # as metrics.json holds them
+    is_set: bool
+    labels: Sequence[str]
+    predicted: Sequence[str]
+    risk_coverage: tuple[np.ndarray, np.ndarray] | None  # rising shares of the images, surest first, and their errors
+    gallery_title: str
+    gallery: Sequence[Card]  # the first MAX_CARDS are shown
+
+
+def render_page(*, title: str, metrics: dict[str, Any], config: str, sections: Sequence[Section]) -> str:
+    """Return the page as text, to be saved as UTF-8."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -56,17 +56,19 @@ def render_page(
         lstrip_blocks=True,
     )
     environment.filters.update(percent="{:.1%}".format, thousands="{:,.0f}".format)
-    page = environment.get_template("page.html").render(
-        title=title,
-        metrics=metrics,
-        config=config,
-        confusion=tabulate(labels, predicted),
-        curve=_curve(*risk_coverage) if risk_coverage is not None and len(risk_coverage[0]) else None,
-        gallery_title=gallery_title,
-        gallery=list(zip(gallery, parallel_map(_picture, gallery[:MAX_CARDS]), strict=False)),
-        n_cards=len(gallery),
-    )
+    views = [_view(section) for section in sections]
+    page = environment.get_template("page.html").render(title=title, metrics=metrics, config=config, sections=views)
     return page.encode(errors="replace").decode()  # a file name need not be valid Unicode
+
+
+def _view(section: Section) -> dict[str, Any]:
+    curve, gallery = section.risk_coverage, section.gallery
+    return vars(section) | {
+        "confusion": tabulate(section.labels, section.predicted),
+        "curve": _curve(*curve) if curve is not None and len(curve[0]) else None,
+        "gallery": list(zip(gallery, parallel_map(_picture, gallery[:MAX_CARDS]), strict=False)),
+        "n_cards": len(gallery),
+    }
 
 
 def _picture(card: Card) -> str | None:

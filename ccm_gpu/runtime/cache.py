@@ -39,6 +39,7 @@ def cache_folder() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser() / "ccm_gpu"
 
 
+@cache
 def library_versions() -> dict[str, str]:
     return {name: one.version for name in LIBRARIES_THAT_SHAPE_RESULTS for one in distributions(name=name)}
 
@@ -111,15 +112,14 @@ NO_CACHE = Cache()
 
 
 class DiskCache(Cache):
-    """Entries are safetensors bytes."""
+    """Entries are safetensors bytes. `scope` names whatever else shapes them."""
 
     enabled = True
 
-    def __init__(self, settings: CacheSettings, hardware: str) -> None:
+    def __init__(self, settings: CacheSettings, scope: str) -> None:
         self._limit = int(settings.gigabytes * 1e9)
         self._store = LastingStore(self._limit) if settings.enabled else passing_store(self._limit)
-        # Devices round differently, so each keeps its own results.
-        self._prefix = f"{code_version()}/{hardware}/"
+        self._prefix = f"{code_version()}/{scope}/"
 
     def get(self, key: str, compute: Callable[[], Arrays]) -> Arrays:
         with timed("cache"):

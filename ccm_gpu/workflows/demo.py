@@ -11,8 +11,8 @@ from ccm_gpu.data.phantoms import write_phantoms
 from ccm_gpu.errors import require
 from ccm_gpu.runtime.progress import monitored
 from ccm_gpu.workflows.job import Job
+from ccm_gpu.workflows.run.figures import summary
 from ccm_gpu.workflows.run.folder import claim_run_folder
-from ccm_gpu.workflows.run.results import summary
 from ccm_gpu.workflows.train import train
 
 
@@ -35,7 +35,7 @@ def demo(job: Job, paper_config: dict[str, Any]) -> None:
     )
     for out, config in runs.items():
         with monitored():
-            metrics = train(Job(replace(job.arguments, data=data, test=test, out=out), config))
+            metrics = train(Job(replace(job.arguments, data=data, test=test, out=out), config), "synthetic test images")
         print(summary(metrics))
     model, image = shlex.quote(str(run)), shlex.quote(str(phantoms / "images/359.png"))
     print(f"Report: {run / 'report.html'}")

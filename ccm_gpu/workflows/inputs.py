@@ -11,23 +11,24 @@ import torch
 import xxhash
 from torch import Tensor
 
-from ccm_gpu.classifier.training import check_class_count
+from ccm_gpu.classifier.training import check_classes
 from ccm_gpu.data.datasets.dataset import Dataset, load_dataset
-from ccm_gpu.data.datasets.listing import Selection
 from ccm_gpu.data.faults import reading
 from ccm_gpu.data.images.reader import ImageSource, check_image
 from ccm_gpu.errors import MOST_SHOWN, BlankImage, NoPicture, UserError, require, summarised
 from ccm_gpu.features.extractor import STREAMED_AT_ONCE, Described, Problems, Reader
+from ccm_gpu.learning.labels import Labels
 from ccm_gpu.runtime.atomic import version_of
 from ccm_gpu.runtime.progress import timed
-from ccm_gpu.runtime.rows import Arrays, collect, digest
+from ccm_gpu.runtime.rows import Arrays, Rows, collect, digest
 from ccm_gpu.runtime.threads import spans
 from ccm_gpu.workflows.cluster import map_shards
-from ccm_gpu.workflows.job import Job
+from ccm_gpu.workflows.job import Arguments, Job
 
 REMEMBERED_FILES = 200_000
 WHY_UNUSED = {
-    "label": "a MedMNIST file has one set of labels",
+    "labels": "a MedMNIST file has one set of labels",
+    "label_separator": "no label holds it",
     "path_column": "only a table has columns",
     "images": "only a table lists files",
     "patient": "no table has that column, and no DICOM file that tag (for ids in paths, use --patient-pattern)",
@@ -35,14 +36,16 @@ WHY_UNUSED = {
 }
 
 
-def list_data(selection: Selection, *paths_and_splits: tuple[Path | None, str | None]) -> list[Dataset]:
+def list_data(selection: Arguments, *paths_and_splits: tuple[Path | None, str | None]) -> list[Dataset]:
     """List each DATA, and refuse an argument that applies to none of them."""
     require(not (selection.patient and selection.patient_pattern), "give --patient or --patient-pattern, not both")
+    require(len(set(selection.labels)) == len(selection.labels), "--label names one target twice: drop one")
     datasets = [load_dataset(path, selection, split) for path, split in paths_and_splits if path]
     for name, why in WHY_UNUSED.items():
-        value = getattr(selection, name)
-        is_used = any(name in data.used for data in datasets)
-        require(value is None or is_used, f"--{name.replace('_', '-')} {value} cannot apply: {why}; correct or drop it")
+        value, flag = getattr(selection, name), "--label" if name == "labels" else f"--{name.replace('_', '-')}"
+        is_used = any(name in data.used for data in datasets) or (name == "label_separator" and selection.model)
+        given = value[0] if name == "labels" and value else value
+        require(is_used or value in (None, ()), f"{flag} {given} cannot apply: {why}; correct or drop it")
     return datasets
 
 
@@ -174,16 +177,15 @@ def content_digest(images: Sequence[Path | np.ndarray]) -> str:
         return digest(*map(content, images))
 
 
-def labelled_classes(data: Dataset, path: Path | None) -> list[str]:
-    classes = sorted({label for label in data.labels if label is not None})
-    require(
-        len(classes) > 1, f"{path}: has only one class ({', '.join(classes) or 'none'}); training needs at least two"
-    )
-    check_class_count(len(classes), path)
-    return classes
+def data_digest(data: Dataset, identity: Rows, *earlier: str) -> str:
+    """Equal for sets of the same pixels, labels, groups and folds in the same order, wherever the files lie."""
+    firsts = {patient: row for row, patient in reversed(list(enumerate(data.patients.ids))) if patient}
+    patients = [firsts.get(patient or "") for patient in data.patients.ids]  # an id itself could be guessed from it
+    labels = [column.cells for column in data.targets.values()]
+    return digest(*earlier, identity.only("fingerprints").take()["fingerprints"], labels, patients, data.folds)
 
 
-def label_numbers(data: Dataset, classes: Sequence[str]) -> Tensor:
-    """Each image's index in `classes`, or -1 where its label is not known."""
-    numbers = {label: number for number, label in enumerate(classes)}
-    return torch.tensor([-1 if label is None else numbers[label] for label in data.labels])
+def labels_to_learn(job: Job, data: Dataset) -> list[Labels]:
+    for name, column in data.targets.items():
+        check_classes(column.classes, f"{job.arguments.data}" + f", {name}" * (len(data.targets) > 1))
+    return [Labels.of(name, column.sets, bool(column.separator)) for name, column in data.targets.items()]

@@ -2,7 +2,7 @@
 
 import sys
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Any, Self
@@ -12,8 +12,10 @@ from ccm_gpu.data.datasets.irma import CodeTree
 from ccm_gpu.data.datasets.listing import Selection
 from ccm_gpu.data.faults import silence_parsers
 from ccm_gpu.errors import require, require_whole
+from ccm_gpu.features.registry import added_code
 from ccm_gpu.ops.backend import kernels_for, resolve_device
 from ccm_gpu.runtime.cache import NO_CACHE, CacheSettings, DiskCache
+from ccm_gpu.runtime.rows import digest
 from ccm_gpu.svm.exact import LIBRARIES, binary_svc
 
 KEYS_OF_SOME_COMMANDS = {
@@ -66,10 +68,13 @@ class Arguments(Selection):
     """The command line's ordinary arguments. Each command has some of them."""
 
     command: str = ""
+    words: Sequence[str] = ()  # the whole command line, which a RUN records
+    config: Path | None = None
+    cfg: str | None = None
     data: Path | None = None
     test: Path | None = None
     model: Path | None = None
-    inputs: list[Path] = field(default_factory=list)  # images, or folders of them
+    inputs: list[Path] = field(default_factory=list)  # images and folders, or the runs to compare
     out: Path | None = None
     overwrite: bool = False
     multirun: bool = False
@@ -105,11 +110,15 @@ class Job:
             )
             if self.method.svm.solver in LIBRARIES:
                 binary_svc(self.method.svm.solver)
+            self.method = self.method.pinned()
         self.device = resolve_device(self.settings.device)
         self.code_tree = CodeTree.from_file(arguments.irma_table) if arguments.irma_table else None
-        hardware = f"{self.device.type}/{kernels_for(self.device)}"
         caches = arguments.multirun if self.settings.cache.enabled is None else self.settings.cache.enabled
-        self.cache = DiskCache(self.settings.cache, hardware) if caches else NO_CACHE
+        self.cache = DiskCache(self.settings.cache, self._cache_scope()) if caches else NO_CACHE
+
+    def _cache_scope(self) -> str:
+        """Devices round differently, and a cue from outside the package has code of its own."""
+        return digest(self.device.type, kernels_for(self.device), added_code())
 
     def _show_warning(self, message: Warning | str, *_: Any, **__: Any) -> None:
         """One line, once. The run's notes repeat it."""

@@ -1,33 +1,35 @@
-"""Streaming images through a trained model, in constant memory."""
+"""Opening a trained model, and streaming images through it in constant memory."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
-from typing import NamedTuple
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
 
+from ccm_gpu.classifier.migration import Header
 from ccm_gpu.classifier.model import Model
-from ccm_gpu.classifier.storage import flatten, load_model, restore
-from ccm_gpu.data.datasets.dataset import Dataset
-from ccm_gpu.data.datasets.labels import label_key
+from ccm_gpu.classifier.storage import MODEL_FILE, flatten, load_model, restore
+from ccm_gpu.data.images.discovery import find_images
 from ccm_gpu.data.images.reader import ImageSource
-from ccm_gpu.features.extractor import STREAMED_AT_ONCE, Problems
+from ccm_gpu.data.output import printable
+from ccm_gpu.errors import NoPicture, UserError, require, summarised
+from ccm_gpu.features.extractor import STREAMED_AT_ONCE, Described, Problems
 from ccm_gpu.runtime.progress import progress_bar, timed
-from ccm_gpu.runtime.rows import Arrays, Rows
+from ccm_gpu.runtime.rows import Arrays
 from ccm_gpu.workflows.cluster import map_shards
-from ccm_gpu.workflows.grouping import Grouping
-from ccm_gpu.workflows.inputs import data_notes, drop_unreadable
 from ccm_gpu.workflows.job import Job
-from ccm_gpu.workflows.run.predictions import decide, require_confidence
-from ccm_gpu.workflows.run.results import MOST_NAMED, Outcome, chosen_settings
+
+Work = Callable[[Model, Described], Any]  # such as Model.scores
 
 
-class Scored(NamedTuple):
+class Chunk(NamedTuple):
     images: Sequence[ImageSource]
-    scores: Tensor
+    result: Any
     problems: Problems
     identity: Arrays
 
@@ -36,74 +38,81 @@ def open_model(job: Job) -> Model:
     assert job.arguments.model is not None
     with timed("load"):
         model = load_model(job.arguments.model, job.device, job.arguments.backbone)
-    require_confidence(model.calibration, job.settings.review.target_error)
-    return replace(model, classes=[*map(str, model.classes)])  # the Python API also takes numbers as labels
+    require(
+        model.method.tune or job.settings.review.target_error is None,
+        "review.target_error needs confidences, and this model was trained with tune=false: train it with tune=true",
+    )
+    # The Python API also takes numbers as labels.
+    return replace(model, targets=[replace(target, classes=[*map(str, target.classes)]) for target in model.targets])
 
 
-def score_stream(
-    job: Job, model: Model, images: Iterable[ImageSource], total: int | None = None, sketches: bool = False
-) -> Iterator[Scored]:
+def with_targets(model: Model, names: Sequence[str]) -> Model:
+    """The model for the targets that `--label` names: by their own names, or else all of them in their order."""
+    targets = {target.name: target for target in model.targets}
+    if names and set(names) <= targets.keys():
+        return replace(model, targets=[targets[name] for name in names])
+    require(len(names) in (0, len(targets)), f"--label must name some of the model's targets: {', '.join(targets)}")
+    return model
+
+
+def stream(
+    job: Job, model: Model, work: Work, images: Iterable[ImageSource], total: int | None = None, sketches: bool = False
+) -> Iterator[Chunk]:
     shards = job.settings.shards
     size = min(STREAMED_AT_ONCE, -(-total // shards)) if shards and total else STREAMED_AT_ONCE
     remaining = iter(images)
-    chunks = iter(lambda: list(islice(remaining, size)), [])
+    batches = iter(lambda: list(islice(remaining, size)), [])
     if shards:
-        results = map_shards(job.settings, partial(_score_on, *flatten(model), sketches), chunks)
+        chunks = map_shards(job.settings, partial(_work_elsewhere, *flatten(model), work, sketches), batches)
     else:
-        results = map(partial(_score, model, sketches), chunks)
-    with progress_bar("Labelling", total) as advance:
-        for result in results:
-            yield result
-            advance(len(result.images))
+        chunks = map(partial(_work_on, model, work, sketches), batches)
+    with progress_bar("Images", total) as advance:
+        for chunk in chunks:
+            yield chunk
+            advance(len(chunk.images))
 
 
-def _score(model: Model, sketches: bool, images: Sequence[ImageSource]) -> Scored:
+def _work_on(model: Model, work: Work, sketches: bool, images: Sequence[ImageSource]) -> Chunk:
     described = replace(model.reader, sketches=sketches)(images)
-    return Scored(images, model.scores(described), described.problems, described.identity.arrays)
+    return Chunk(images, work(model, described), described.problems, described.identity.arrays)
 
 
-def _score_on(
-    header: str, tensors: Arrays, sketches: bool, device: torch.device, images: Sequence[ImageSource]
-) -> Scored:
-    return _score(restore(header, tensors, device), sketches, images)
+def _work_elsewhere(
+    header: Header, tensors: Arrays, work: Work, sketches: bool, device: torch.device, images: Sequence[ImageSource]
+) -> Chunk:
+    return _work_on(restore(header, tensors, device), work, sketches, images)
 
 
-def score_files(job: Job, model: Model, data: Dataset) -> tuple[Dataset, Tensor, Rows]:
-    """The images that could be read, their scores, and their identity."""
-    chunks, problems, start = list(score_stream(job, model, data.images, len(data.images), sketches=True)), {}, 0
-    for chunk in chunks:
-        problems.update({start + row: error for row, error in chunk.problems.items()})
-        start += len(chunk.images)
-    data, kept = drop_unreadable(job, data, problems)
-    identity = {name: torch.cat([chunk.identity[name] for chunk in chunks]) for name in chunks[0].identity}
-    return data, torch.cat([chunk.scores for chunk in chunks])[kept], Rows(identity, job.device).subset(kept)
+class NamedFiles:
+    """The images and folders on a command line. A file that fails costs only its own result."""
 
+    def __init__(self, job: Job) -> None:
+        self._job, paths = job, job.arguments.inputs
+        for path in paths:
+            is_run = os.path.isfile(path / MODEL_FILE)  # noqa: PTH113 (Path's raises on an overlong name)
+            is_model = not any(find_images([path], {})) if is_run else path.suffix == ".safetensors"
+            require(not is_model, printable(f"{path}: is a second MODEL; give one, followed by images or folders"))
+        self._unlisted: dict[Path, UserError] = {}
+        images = find_images(paths, self._unlisted)
+        first = list(islice(images, 1))
+        nothing = f"{', '.join(map(str, paths))}: holds no image; check the path"
+        require(first, summarised(self._unlisted.values()) or nothing)
+        self._images = chain(first, images)
+        self.problems: list[UserError] = []
 
-def _as_classes(model: Model, data: Dataset) -> list[str | None]:
-    """A label is one of the model's if it has the same DICOM code, or differs only by case or padding."""
-    classes = {label_key(text): label for text, label in (*model.synonyms.items(), *((x, x) for x in model.classes))}
-    renamed = {label: classes[label_key(text)] for text, label in data.synonyms.items() if label_key(text) in classes}
-    known = set(model.classes)
-    return [x if x is None or x in known else renamed.get(x) or classes.get(label_key(x), x) for x in data.labels]
-
-
-def model_outcome(job: Job, model: Model, data: Dataset, scores: Tensor, grouping: Grouping) -> Outcome:
-    predictions = decide(model.classes, scores, model.calibration, job.settings.review.target_error)
-    known, labels = set(model.classes), _as_classes(model, data)
-    data = replace(data, labels=labels)
-    outcome = Outcome(
-        model.method.to_config(),
-        model.classes,
-        model.solver,
-        "test images",
-        data,
-        predictions,
-        grouping,
-        data_notes(data),
-    )
-    outcome.extra_metrics["chosen"] = [chosen_settings([head.term for head in model.scorer.heads], model.cost)]
-    if unseen := sorted({label for label in labels if label is not None} - known):
-        outcome.extra_metrics["unseen_labels"] = unseen
-        named = ", ".join(unseen[:MOST_NAMED]) + (", ..." if len(unseen) > MOST_NAMED else "")
-        outcome.notes.append(f"Test labels unseen in training, whose images count as errors: {named}")
-    return outcome
+    def results(self, model: Model, work: Work, by_image: Callable[[Any], Iterable]) -> Iterator[tuple[Path, Any]]:
+        """Each file with its entry of `by_image(work(...))`, or with the UserError that says why it has none."""
+        named, n_passed_over = set(self._job.arguments.inputs), 0
+        for chunk in stream(self._job, model, work, self._images):
+            for row, (image, result) in enumerate(zip(chunk.images, by_image(chunk.result), strict=True)):
+                assert isinstance(image, Path)
+                problem = chunk.problems.get(row)
+                if type(problem) is NoPicture and image not in named:
+                    n_passed_over += 1
+                else:
+                    self.problems += [problem] if problem else []
+                    yield image, problem or result
+        self.problems += self._unlisted.values()
+        yield from self._unlisted.items()
+        if n_passed_over:
+            print(f"Reports and other objects without pixels, passed over: {n_passed_over:,}.", file=sys.stderr)

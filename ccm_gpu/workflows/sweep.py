@@ -5,13 +5,16 @@ import re
 import shutil
 import sys
 import traceback
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from statistics import mean, stdev
 from typing import Any
 
 from ccm_gpu.data.output import write_csv
 from ccm_gpu.errors import UserError, require
+from ccm_gpu.features.registry import added_code
 from ccm_gpu.report.pictures import draw_sweep
 from ccm_gpu.runtime.atomic import replacing
 from ccm_gpu.runtime.cache import code_version
@@ -19,10 +22,11 @@ from ccm_gpu.runtime.progress import monitored
 from ccm_gpu.runtime.rows import digest
 from ccm_gpu.workflows.inputs import content_digest, list_data
 from ccm_gpu.workflows.job import Arguments, Job
+from ccm_gpu.workflows.run.figures import summary
 from ccm_gpu.workflows.run.folder import METRICS_FILE, SWEEP_FILE, claim_run_folder
-from ccm_gpu.workflows.run.results import summary
 
 JOB_FILE, TABLE_FILE, PLOT_FILE = "job.json", "sweep.csv", "sweep.png"
+MEANS = ("mean_error", "error_sd", "n_seeds")
 MOST_TRIES = 2  # in one launch; fewer than Ray's four, after which its launcher would abandon the other jobs
 OPTIMISM = "The best of many settings is an optimistic estimate: confirm it on images that the sweep never saw."
 
@@ -32,12 +36,14 @@ def start_sweep(arguments: Arguments) -> None:
     run = arguments.out
     assert run is not None
     datasets = list_data(arguments, (arguments.data, "train" if arguments.test else None), (arguments.test, "test"))
-    contents = [(d.names, d.labels, d.patients.ids, d.folds, content_digest(d.images)) for d in datasets]
+    contents = [(d.names, d.targets, d.patients.ids, d.folds, content_digest(d.images)) for d in datasets]
     identity = json.dumps(
         {
             "command": arguments.command,
-            "data": digest(contents, arguments.backbone, arguments.irma_table),
-            "code": code_version(),
+            "data": digest(
+                contents, arguments.backbone, arguments.irma_table, arguments.config and arguments.config.read_bytes()
+            ),
+            "code": digest(code_version(), added_code()),
         }
     )
     marker = run / SWEEP_FILE
@@ -74,7 +80,7 @@ def run_job(
         return
     earlier = _read_job(folder / JOB_FILE) if (folder / JOB_FILE).exists() else {}
     tries = earlier["tries"] + 1 if earlier.get("launch") == launch_id else 1
-    settings = dict(override.lstrip("+").split("=", 1) for override in overrides)
+    settings = {key.lstrip("+"): value for key, _, value in (override.partition("=") for override in overrides)}
     record = {"overrides": settings, "status": "interrupted", "launch": launch_id, "tries": tries}
     _write_text(folder / JOB_FILE, json.dumps(record))
     try:
@@ -95,34 +101,26 @@ def finish_sweep(run: Path, stopped_by: str = "") -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
-    jobs = sorted(
-        map(_read_job, run.glob(f"*/{JOB_FILE}")),
-        key=lambda job: (job.get("error_rate") is None, job.get("error_rate"), job["run"]),
-    )
+    jobs = sorted(map(_read_job, run.glob(f"*/{JOB_FILE}")), key=lambda job: job["run"])
     require(jobs, f"{run}: the launcher ran no job ({stopped_by}); see docs/sweeps.md")
     keys = list(dict.fromkeys(key for job in jobs for key in job["overrides"]))
     varied = [key for key in keys if len({job["overrides"].get(key) for job in jobs}) > 1] or keys
-    columns = ("rank", *varied, "error_rate", "error_low", "error_high", "balanced_accuracy", "status", "run")
-    rows = [
-        (
-            rank if job.get("error_rate") is not None else None,
-            *(job["overrides"].get(key) for key in varied),
-            job.get("error_rate"),
-            *(job.get("error_interval") or (None, None)),
-            *(job.get(key) for key in columns[-3:]),
-        )
-        for rank, job in enumerate(jobs, start=1)
-    ]
+    rivals = [key for key in varied if key != "seed"]
+    rows = _ranked(jobs, rivals)
+    columns = ("rank", *varied, "error_rate", "error_low", "error_high", "balanced_accuracy", "status", "run", *MEANS)
     with replacing(run / TABLE_FILE) as partial_file:
-        write_csv(partial_file, columns, rows)
-    if scored := [job for job in jobs if job.get("error_rate") is not None]:
-        settings = [{key: job["overrides"].get(key, "default") for key in varied} for job in scored]
+        write_csv(partial_file, columns, ([row.get(name) for name in columns] for row in rows))
+    settings = list({row["rank"]: row for row in rows if row["rank"]}.values())
+    if settings:
+        values = [{key: row.get(key, "default") for key in rivals} for row in settings]
         with replacing(run / PLOT_FILE) as partial_file:
-            partial_file.write_bytes(draw_sweep(settings, [job["error_rate"] for job in scored]))
+            partial_file.write_bytes(draw_sweep(values, [row["mean_error"] for row in settings]))
 
-    table = Table(*(Column(name, overflow="fold") for name in columns[:-1]), box=None)
-    for row in rows:
-        table.add_row(*(f"{cell:.4f}" if isinstance(cell, float) else str(cell or "") for cell in row[:-1]))
+    shown = ("rank", *rivals, *MEANS, "status") if "seed" in varied else columns[: columns.index("run")]
+    table = Table(*(Column(name, overflow="fold") for name in shown), box=None)
+    for row in (*settings, *(row for row in rows if not row["rank"])):
+        cells = map(row.get, shown)
+        table.add_row(*(f"{cell:.4f}" if isinstance(cell, float) else str(cell or "") for cell in cells))
     Console(markup=False, emoji=False, width=None if sys.stdout.isatty() else 240).print(table)
     print(OPTIMISM)
     for note in dict.fromkeys(note for job in jobs for note in job.get("notes", ())):
@@ -133,6 +131,25 @@ def finish_sweep(run: Path, stopped_by: str = "") -> None:
         not n_unfinished,
         f"{run / TABLE_FILE}: {n_unfinished} of {len(jobs)} jobs did not finish; see its status column",
     )
+
+
+def _ranked(jobs: list[dict[str, Any]], rivals: list[str]) -> list[dict[str, Any]]:
+    """A row for each job. Those that differ only in their seed are repeats of one setting, ranked by their mean."""
+    repeats, rows = defaultdict(list), []
+    for job in jobs:
+        row = job | job["overrides"] | {"rank": None}
+        if job.get("error_rate") is None:
+            rows.append(row)
+        else:
+            row["error_low"], row["error_high"] = job["error_interval"]
+            repeats[tuple(map(job["overrides"].get, rivals))].append(row)
+    ranked = []
+    for rank, own in enumerate(sorted(repeats.values(), key=lambda own: mean(row["error_rate"] for row in own)), 1):
+        errors = [row["error_rate"] for row in own]
+        means = zip(MEANS, (mean(errors), stdev(errors) if len(errors) > 1 else None, len(errors)), strict=True)
+        shared = {"rank": rank, **dict(means)}
+        ranked += [row | shared for row in own]
+    return [*ranked, *rows]
 
 
 def _read_job(job_file: Path) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 # The cues of fusion, and a frozen network.
 defaults:
   - fusion
-  - /ccm_gpu_cue/pretrained
+  - /cue/pretrained
 
 name: fusion_pretrained
 pretrained:

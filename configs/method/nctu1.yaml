@@ -1,7 +1,7 @@
 # @package _global_
 # NCTU's run 1: the 8x8 facade.
 defaults:
-  - /ccm_gpu_cue/nctu
+  - /cue/nctu
 
 name: nctu1
 nctu:

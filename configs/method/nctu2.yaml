@@ -1,6 +1,6 @@
 # @package _global_
 # NCTU's run 2: all 324 features.
 defaults:
-  - /ccm_gpu_cue/nctu
+  - /cue/nctu
 
 name: nctu2

@@ -1,7 +1,7 @@
 # @package _global_
 # NCTU's run 4: the facade and the fuzzy histogram layout.
 defaults:
-  - /ccm_gpu_cue/nctu
+  - /cue/nctu
 
 name: nctu4
 nctu:

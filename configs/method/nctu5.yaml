@@ -1,7 +1,7 @@
 # @package _global_
 # NCTU's run 5: the coherence moment.
 defaults:
-  - /ccm_gpu_cue/nctu
+  - /cue/nctu
 
 name: nctu5
 nctu:

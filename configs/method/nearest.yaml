@@ -1,7 +1,7 @@
 # @package _global_
 # Both papers' baseline: the nearest 32x32 image.
 defaults:
-  - /ccm_gpu_cue/thumbnail
+  - /cue/thumbnail
 
 name: nearest
 svm:

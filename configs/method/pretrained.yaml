@@ -1,7 +1,7 @@
 # @package _global_
 # A frozen network alone: the peer of the fusions.
 defaults:
-  - /ccm_gpu_cue/pretrained
+  - /cue/pretrained
 
 name: pretrained
 svm:

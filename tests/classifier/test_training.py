@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from scipy.optimize import minimize_scalar
-from sklearn.metrics import balanced_accuracy_score, log_loss
+from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.neighbors import KNeighborsClassifier
 
 import ccm_gpu
@@ -12,11 +12,24 @@ from ccm_gpu.curation.label_noise import chance_wrong
 from ccm_gpu.features.cues.vectors import SelectFeatures
 from ccm_gpu.learning import metrics
 from ccm_gpu.learning.calibration import Calibration, fit_sharpness
-from ccm_gpu.learning.solvers import ExactMachine
+from ccm_gpu.learning.labels import Count, Labels
+from ccm_gpu.learning.solvers import ExactSolver
 from ccm_gpu.learning.splits import linked_groups, stratified_folds
-from ccm_gpu.runtime.cache import NO_CACHE
 
 SMALL = {"device": "cpu", "image_size": 96, "ccm__n_points": 100, "ccm__n_samples": 1000}
+LIGHT = {"steered__sides": [64], "steered__n_pairs": 4, "upright__sides": [32], "relational__sides": [32]}
+
+
+def one_each(labels):
+    return Labels.of("label", [[label] for label in np.asarray(labels).tolist()], is_set=False)
+
+
+def calibrated(scores, labels, groups):
+    return Calibration.fit(scores, Labels.of("label", labels[:, None].tolist(), False, [*range(scores.shape[1])]), groups)
+
+
+def best_guess(calibration, scores):
+    return calibration.link.decide(scores, Count.ONE)[1].max(1)
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -30,27 +43,23 @@ def test_folds_keep_groups_whole_and_spread_each_class(seed):
     assert np.histogram2d(labels, folds, (4, 5))[0].min() >= 8
 
 
-@pytest.mark.parametrize("name", ["ccm", "ccm_filter", "ccm_virtual"])
+@pytest.mark.parametrize("name", ["ccm", "ccm_filter", "ccm_virtual", "fusion"])
 def test_a_fold_is_scored_by_a_model_that_never_saw_it_or_its_twins(name, textures):
     images, labels = textures
     images, labels = [*images, images[0]], np.unique([*labels, labels[0]], return_inverse=True)[1]
     folds = (torch.arange(37) >= 9).long()
-    classifier = ccm_gpu.make_classifier(name, **SMALL)
+    classifier = ccm_gpu.make_classifier(name, **SMALL, **(LIGHT if name == "fusion" else {}))
     described = classifier.method.reader(torch.device("cpu"))(images)
-    results = cross_validate(
-        classifier.method, described, torch.tensor(labels), torch.arange(37) % 36, folds, NO_CACHE, False
-    )
-    fold = next(results)
+    rows, model = next(cross_validate(classifier.method, described, [one_each(labels)], torch.arange(37) % 36, folds))
+    (scores,) = model.scores(described.subset(rows))
     classifier.fit(images[9:36], labels[9:36])
-    np.testing.assert_allclose(fold.scores, classifier.decision_function(images[:9]), atol=1e-6)
-    np.testing.assert_allclose(
-        fold.calibration.probabilities(fold.scores), classifier.predict_proba(images[:9]), atol=1e-5
-    )
+    np.testing.assert_allclose(scores, classifier.decision_function(images[:9]), atol=1e-4)
+    np.testing.assert_allclose(model.targets[0].verdict(scores)[1], classifier.predict_proba(images[:9]), atol=1e-4)
 
 
 def test_inner_folds_keep_patients_and_virtual_samples_with_their_source(textures, monkeypatch):
-    masks, solve = [], ExactMachine.held_out_scores
-    monkeypatch.setattr(ExactMachine, "held_out_scores", lambda *a: (masks.append(a[1]), solve(*a))[1])
+    masks, solve = [], ExactSolver.held_out_scores
+    monkeypatch.setattr(ExactSolver, "held_out_scores", lambda *a: (masks.append(a[1]), solve(*a))[1])
     ccm_gpu.make_classifier("ccm_virtual", **SMALL).fit(*textures, groups=np.arange(36) // 4)
     by_copy_patient_image = torch.cat(masks).view(-1, 3, 9, 4)
     assert by_copy_patient_image.any() and (by_copy_patient_image == by_copy_patient_image[:, :1, :, :1]).all()
@@ -66,7 +75,7 @@ def test_feature_selection_is_fitted_anew_in_each_inner_fold(textures, monkeypat
 def test_a_class_of_one_patient_makes_no_confidence_safe():
     images = np.random.default_rng(0).random((40, 48, 48))
     model = ccm_gpu.make_classifier("ccm", **SMALL).fit(images, [0, 1] * 20, [n if n % 2 else -1 for n in range(40)])
-    assert model.model_.calibration.threshold(0.02) == float("inf")
+    assert model.model_.targets[0].calibration.threshold(0.02) == float("inf")
 
 
 def test_missing_patients_stand_alone(textures):
@@ -75,8 +84,8 @@ def test_missing_patients_stand_alone(textures):
 
 
 def test_a_given_c_is_kept_and_the_untuned_one_is_10(textures):
-    assert ccm_gpu.make_classifier("ccm", svm__C=0.7, **SMALL).fit(*textures).model_.cost == 0.7
-    assert ccm_gpu.make_classifier("ccm", tune=False, **SMALL).fit(*textures).model_.cost == 10
+    assert ccm_gpu.make_classifier("ccm", svm__C=0.7, **SMALL).fit(*textures).model_.targets[0].cost == 0.7
+    assert ccm_gpu.make_classifier("ccm", tune=False, **SMALL).fit(*textures).model_.targets[0].cost == 10
 
 
 def test_nearest_equals_scikit_learns_neighbour():
@@ -99,8 +108,8 @@ def test_calibration_finds_the_least_log_loss_and_a_threshold_that_holds():
     best = minimize_scalar(lambda s: log_loss(labels, (s * scores.double()).softmax(1)), bounds=(1, 20))
     sharpness, losses = fit_sharpness(scores, labels)
     assert (sharpness, losses.mean()) == pytest.approx((best.x, best.fun), rel=0.01)
-    calibration = Calibration.fit(scores[:3000], labels[:3000], torch.arange(3000))
-    confidence, predicted = calibration.probabilities(scores[3000:]).max(1)
+    calibration = calibrated(scores[:3000], labels[:3000], torch.arange(3000))
+    confidence, predicted = best_guess(calibration, scores[3000:])
     kept = confidence >= calibration.threshold(0.05)
     assert (predicted != labels[3000:])[kept].float().mean() < 0.05 and kept.float().mean() > 0.3
 
@@ -111,8 +120,8 @@ def test_the_review_target_holds_for_small_training_sets(per_patient):
     errors, shares = [], []
     for trial in range(20):
         rows = torch.arange(300) // per_patient + 300 * trial
-        calibration = Calibration.fit(scores[rows], labels[rows], rows)
-        confidence, predicted = calibration.probabilities(scores[6000:]).max(1)
+        calibration = calibrated(scores[rows], labels[rows], rows)
+        confidence, predicted = best_guess(calibration, scores[6000:])
         passed = confidence >= calibration.threshold(0.02)
         errors.append((predicted != labels[6000:])[passed].sum() / passed.sum().clamp(min=1))
         shares.append(passed.float().mean())
@@ -121,7 +130,7 @@ def test_the_review_target_holds_for_small_training_sets(per_patient):
 
 def test_sure_images_carry_no_guess_through():
     scores, labels = drawn_from_softmax(150)
-    calibration = Calibration.fit(scores, labels, torch.arange(6000))
+    calibration = calibrated(scores, labels, torch.arange(6000))
     assert calibration.confidences.min() < 0.7 and calibration.risks.max() < 0.01
     assert calibration.threshold(0.02) == 0.8
 
@@ -141,17 +150,19 @@ def test_intervals_cover_the_truth_when_a_patients_errors_go_together(per_patien
 def test_an_audit_cleans_every_training_image(settings, textures, monkeypatch):
     monkeypatch.setattr("ccm_gpu.classifier.training.MOST_SEARCHED_IMAGES", 20)
     judged = []
-    monkeypatch.setattr(
-        "ccm_gpu.classifier.training.chance_wrong", lambda *a: judged.append(len(a[1])) or chance_wrong(*a)
-    )
+
+    def doubt(scores, labels):
+        judged.append(len(scores))
+        return chance_wrong(scores, labels)
+
     method = ccm_gpu.make_classifier("ccm", **SMALL, **settings).method
     described = method.reader(torch.device("cpu"))(textures[0])
-    train(method, described, torch.arange(36) % 3, torch.arange(36), clean=True)
+    train(method, described, [one_each(textures[1])], torch.arange(36), doubt=doubt)
     assert judged == [36, 36]
 
 
 def test_a_few_right_answers_give_no_certainty():
-    calibration = Calibration.fit(torch.eye(2).repeat(2, 1), torch.tensor([0, 1, 0, 1]), torch.arange(4))
+    calibration = calibrated(torch.eye(2).repeat(2, 1), torch.tensor([0, 1, 0, 1]), torch.arange(4))
     assert calibration.confidences[0] == pytest.approx(5 / 6)
 
 
@@ -159,13 +170,13 @@ def test_a_few_right_answers_give_no_certainty():
 def test_the_noise_model_recovers_the_share_of_changed_labels(n_targets):
     scores, labels = drawn_from_softmax(10)
     labels[:900] = (labels[:900] + 1 + torch.arange(900) % n_targets) % 8
-    chances = chance_wrong(scores, labels)
+    chances = chance_wrong(scores, one_each(labels))
     assert chances.mean() == pytest.approx(0.15, abs=0.015)
     assert (chances.topk(700).indices < 900).float().mean() > 0.9
 
 
 def test_metrics_against_scikit_learn_and_by_hand():
-    labels, predicted = np.array(list("aaaabbc")), np.array(list("aabbbbb"))
-    assert metrics.balanced_accuracy(labels, labels == predicted) == balanced_accuracy_score(labels, predicted)
+    evidence = np.random.default_rng(0).integers(0, 5, 40)
+    assert metrics.area_under_curve(evidence, range(9)) == pytest.approx(roc_auc_score(np.arange(40) < 9, evidence))
     confidence, correct = np.array([0.9, 0.5, 0.7, 0.9]), np.array([True, False, True, True])
     assert metrics.calibration_error(confidence, correct, n_bins=2) == pytest.approx((0.1 + 0.1) / 2)

@@ -50,7 +50,7 @@ def test_class_folders(tmp_path, monkeypatch):
 def test_folders_that_are_refused(tmp_path, names, label, cause):
     touch(tmp_path, *names)
     with pytest.raises(UserError, match=cause):
-        load_dataset(tmp_path, Selection(label))
+        load_dataset(tmp_path, Selection([label] if label else ()))
 
 
 def test_numbered_classes_and_a_class_called_test_are_classes(tmp_path):
@@ -81,8 +81,8 @@ def test_a_code_is_one_label_whatever_its_meaning_says(tmp_path, write_dicom, pi
         code.CodingSchemeDesignator, code.CodeValue, code.CodeMeaning = values
         write_dicom(tmp_path / str(number), picture, ViewCodeSequence=[code], BodyPartExamined="HAND")
     expected = ["AP"] * 5 + ["oblique (99LOCAL:1)", "oblique (99LOCAL:2)"]
-    assert load_dataset(tmp_path, Selection("ViewCodeSequence")).labels == expected
-    assert load_dataset(tmp_path, Selection("BodyPartExamined+ViewCodeSequence")).labels[:5] == ["HAND+AP"] * 5
+    assert load_dataset(tmp_path, Selection(["ViewCodeSequence"])).labels == expected
+    assert load_dataset(tmp_path, Selection(["BodyPartExamined+ViewCodeSequence"])).labels[:5] == ["HAND+AP"] * 5
 
 
 def test_dicom_files_in_class_folders_give_patients(tmp_path, write_dicom, picture):
@@ -119,7 +119,7 @@ def archive(tmp_path, write_dicom, picture):
     ],
 )
 def test_labels_from_dicom_headers(archive, label, expected):
-    dataset = load_dataset(archive, Selection(label))
+    dataset = load_dataset(archive, Selection([label] if label else ()))
     assert dataset.labels == expected
     assert dataset.names == ["s/IM0", "s/IM1", "s/IM2", "s/IM3"]
     assert dataset.patients.ids == ["a", "a", "b", "study 1.3"]
@@ -133,7 +133,7 @@ def test_labels_from_dicom_headers(archive, label, expected):
 def test_one_id_for_the_whole_archive_is_no_grouping(tmp_path, write_dicom, picture, studies, expected):
     for index, study in enumerate(studies):
         write_dicom(tmp_path / str(index), picture, Modality="CR", PatientID="SECRET", StudyInstanceUID=study)
-    dataset = load_dataset(tmp_path, Selection("Modality"))
+    dataset = load_dataset(tmp_path, Selection(["Modality"]))
     assert dataset.patients.ids == expected
     (note,) = dataset.notes
     assert "no grouping" in note
@@ -156,7 +156,7 @@ def test_irma_2009(tmp_path, table, folder):
     assert dataset.labels == [code for _, code, _ in rows]
     assert dataset.images == [tmp_path / folder / name for name in ("17.png", "0018.png", "19.png")]
 
-    dataset = load_dataset(tmp_path / table, Selection("05_class"))
+    dataset = load_dataset(tmp_path / table, Selection(["05_class"]))
     assert dataset.labels == ["51", "06"]
     assert dataset.notes[0] == "Rows left out because their 05_class is \\N (no class): 1."
 

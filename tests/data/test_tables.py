@@ -61,7 +61,7 @@ def test_tables_as_people_save_them(tmp_path, load, text):
 
 def test_other_column_names(tmp_path, load):
     text = CLEAN.replace("path,label,patient", "File name,Région,MRN")
-    assert_is_clean(load(text, path_column="file_name", label="région", patient="mrn"), tmp_path)
+    assert_is_clean(load(text, path_column="file_name", labels=["région"], patient="mrn"), tmp_path)
     with pytest.raises(UserError, match="no column 'who'"):
         load(CLEAN, patient="who")
 
@@ -100,6 +100,20 @@ def test_a_gzipped_table_with_empty_labels(tmp_path, load):
     assert load("path,label\na,x\nb,\nc\n").labels == ["x", None, None]
     with pytest.raises(UserError, match="is damaged"):
         load(gzip.compress(CLEAN.encode())[:-12], "cut.csv.gz")
+
+
+def test_several_targets_joined_columns_and_sets(load):
+    text = "path,part,view,a+b\na,hip | Arm,PA,1\nb,arm,,2\nc,\\N,LL,3\nd,arm|hip|,AP,4\n"
+    data = load(text, labels=["part", "view", "a+b"], label_separator="|")
+    assert {name: column.cells for name, column in data.targets.items()} == {
+        "part": ["arm|hip", "arm", None, "arm|hip"],
+        "view": ["PA", None, "LL", "AP"],
+        "a+b": ["1", "2", "3", "4"],
+    }
+    assert [column.separator for column in data.targets.values()] == ["|", None, None]
+    assert load(text, labels=["part+view"]).labels == ["hip | Arm+PA", None, "arm|hip|+AP"]
+    assert "add --label-separator ';'" in load("path,label\na,arm\nb,hip\nc,arm; hip\n").notes[0]
+    assert not load("path,label\na,lower leg\nb,leg\nc,hand/wrist\n").notes
 
 
 def test_subset(load):

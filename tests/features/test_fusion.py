@@ -37,7 +37,7 @@ def test_the_default_uses_left_and_right_only_when_the_labels_do(phantoms, devic
     assert model.score(phantoms[24:] + mirrored[24:], ["left"] * 8 + ["right"] * 8) == 1
 
     model.fit(phantoms, ["hand", "elbow"] * 16)
-    assert {head.term.part for head in model.model_.scorer.heads} == {"even"}
+    assert {head.term.part for head in model.model_.targets[0].scorer.heads} == {"even"}
     assert model.score(mirrored, ["hand", "elbow"] * 16) == 1
     assert "ccm" not in model.model_.reader.describers  # a cue without weight is not computed
 

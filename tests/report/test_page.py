@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from ccm_gpu.report.page import MAX_CARDS, Card, render_page
+from ccm_gpu.report.page import MAX_CARDS, Card, Section, render_page
 
 MARKUP = '"></td></pre><script>document.title = "ran"</script>{{ 7 * 7 }}&amp;'
 METRICS = {
@@ -27,21 +27,23 @@ METRICS = {
     "solver": "smo",
     "seconds": {"features": 1.5, "training": 0.25},
     "notes": [],
+    "classes": {"hand": {"auc": 0.875}},
 }
 
 
-def render(metrics=(), **changes):
+def render(metrics=(), title="A run", config="seed: 0", **changes):
     arguments = {
-        "title": "A run",
-        "metrics": METRICS | dict(metrics),
-        "config": "seed: 0",
+        "name": "",
+        "figures": METRICS | dict(metrics),
+        "is_set": False,
         "labels": ["hand", "hand", "foot", "foot"],
         "predicted": ["hand", "foot", "foot", "foot"],
         "risk_coverage": (np.array([0.25, 0.5, 0.75, 1]), np.array([0, 0, 0, 0.25])),
         "gallery_title": "Worst errors",
         "gallery": [],
     }
-    return render_page(**arguments | changes)
+    section = Section(**arguments | changes)
+    return render_page(title=title, metrics=section.figures, config=config, sections=[section])
 
 
 def text_of(page):

@@ -57,7 +57,7 @@ def test_train_reports_test_error_unseen_labels_and_overlap(run_cli, table, tmp_
 
 def test_training_alone_claims_no_error_and_names_no_patient(model):
     assert metrics_of(model)["error_rate"] is None
-    assert len([*model.iterdir()]) == 5 and not any(b"secret" in path.read_bytes() for path in model.iterdir())
+    assert len([*model.iterdir()]) == 6 and not any(b"secret" in path.read_bytes() for path in model.iterdir())
 
 
 def test_evaluate_and_predict_agree(run_cli, model, table, tmp_path):

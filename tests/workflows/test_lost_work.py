@@ -57,7 +57,7 @@ def test_of_two_runs_to_one_folder_both_results_survive(flags, run_cli, table, t
 def test_predict_keeps_a_corrected_table_and_writes_paths_that_resolve_from_it(run_cli, model, archive):
     out = Path("tables/deep/labels.csv")
     assert run_cli("predict", model, archive, "--out", out)[0] == 0
-    assert load_dataset(out, Selection("predicted")).images == sorted(Path.cwd().glob("archive/*/*"))
+    assert load_dataset(out, Selection(["predicted"])).images == sorted(Path.cwd().glob("archive/*/*"))
     assert out.read_text().splitlines()[1].startswith("../../archive/a/00.png,")
     out.write_text(corrected := out.read_text().replace("rings", "circles"))
     assert run_cli("predict", model, archive, "--out", out)[0] == 1 and out.read_text() == corrected

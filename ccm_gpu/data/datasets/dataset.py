@@ -1,14 +1,15 @@
 """A labelled set of images, from any kind of DATA."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from ccm_gpu.data.datasets.folders import list_folder, refuse_patient_folders
 from ccm_gpu.data.datasets.label_table import list_table
-from ccm_gpu.data.datasets.labels import merge_spellings, name_codes, tidy
+from ccm_gpu.data.datasets.labels import as_sets, likely_separator, merge_spellings, name_codes, tidy
 from ccm_gpu.data.datasets.listing import Listing, Selection
 from ccm_gpu.data.datasets.medmnist import list_medmnist, unpack_listed
 from ccm_gpu.data.datasets.patients import Patients, find_patients
@@ -16,26 +17,50 @@ from ccm_gpu.data.faults import reading
 from ccm_gpu.errors import UserError, require
 
 
+class Column(NamedTuple):
+    """One target's labels."""
+
+    cells: list[str | None]  # None: not known. Such an image stays out of training and gets a suggestion.
+    separator: str | None = None  # between the labels of a set; None for one class an image
+    synonyms: Mapping[str, str] = {}  # the label of each DICOM code, and of its other meanings
+
+    @property
+    def sets(self) -> list[list[str] | None]:
+        return [None if x is None else x.split(self.separator) if self.separator else [x] for x in self.cells]
+
+    @property
+    def classes(self) -> list[str]:
+        return sorted({label for labels in self.sets for label in labels or ()})
+
+
 @dataclass(frozen=True)
 class Dataset:
     images: list[Path | np.ndarray]  # Absolute paths, or MedMNIST's arrays.
     names: list[str]  # What outputs show as the path: as written in the table, or relative to the folder.
-    labels: list[str | None]  # None: not known. Such an image stays out of training and gets a suggestion.
+    targets: dict[str, Column]
     patients: Patients
     folds: list[str] | None = None
-    synonyms: dict[str, str] = field(default_factory=dict)  # The label of each DICOM code, and of its other meanings.
     notes: list[str] = field(default_factory=list)  # One-line facts for the log and the report; no header values.
     left_out: list[UserError] = field(default_factory=list)  # Why each file or folder is not among the images.
     used: frozenset[str] = frozenset()  # The fields of the Selection that applied.
 
+    @property
+    def labels(self) -> list[str | None]:
+        """Each image's known labels of all targets as one text, or None if it has none."""
+        columns = (column.cells for column in self.targets.values())
+        return [", ".join(filter(None, cells)) or None for cells in zip(*columns, strict=True)]
+
     def subset(self, rows: Sequence[int]) -> "Dataset":
+        def taken(values: list) -> list:
+            return [values[row] for row in rows]
+
         return replace(
             self,
-            images=[self.images[row] for row in rows],
-            names=[self.names[row] for row in rows],
-            labels=[self.labels[row] for row in rows],
-            patients=self.patients._replace(ids=[self.patients.ids[row] for row in rows]),
-            folds=None if self.folds is None else [self.folds[row] for row in rows],
+            images=taken(self.images),
+            names=taken(self.names),
+            targets={name: column._replace(cells=taken(column.cells)) for name, column in self.targets.items()},
+            patients=self.patients._replace(ids=taken(self.patients.ids)),
+            folds=self.folds and taken(self.folds),
         )
 
 
@@ -47,19 +72,18 @@ def load_dataset(path: Path, selection: Selection = Selection(), split: str | No
     with reading(path, "is damaged, or is not the kind of file that its name says; save it again"):
         listing = _listed(path, selection, split)
         entries = listing.entries
-        labels, synonyms = _labels(listing)
-        require(any(labels), "lists no image with a class; add rows, or choose another column with --label")
+        targets = {name: _column(listing, n, selection.label_separator) for n, name in enumerate(listing.targets)}
+        has_labels = any(any(column.cells) for column in targets.values())
+        require(has_labels, "lists no image with a class; add rows, or choose another column with --label")
         patients = find_patients(listing, selection)
         if listing.has_class_folders and split != "test":  # A small test set may well have one patient a class.
-            refuse_patient_folders([entry.label.text for entry in entries], patients.ids)
-    listing.note_count("Images without a label, which stay out of training", labels.count(None))
+            refuse_patient_folders([entry.labels[0].text for entry in entries], patients.ids)
     return Dataset(
         images=[entry.image for entry in entries],
         names=[entry.name for entry in entries],
-        labels=labels,
+        targets=targets,
         patients=patients,
         folds=[entry.fold for entry in entries] if entries[0].fold else None,
-        synonyms=synonyms,
         notes=listing.notes,
         left_out=listing.left_out,
         used=frozenset(listing.used),
@@ -78,15 +102,25 @@ def _listed(path: Path, selection: Selection, split: str | None) -> Listing:
     return listing
 
 
-def _labels(listing: Listing) -> tuple[list[str | None], dict[str, str]]:
-    values = [entry.label for entry in listing.entries]
+def _column(listing: Listing, number: int, separator: str | None) -> Column:
+    values = [entry.labels[number] for entry in listing.entries]
     names = name_codes(values)
     meanings = {tidy(value.text): names[value.code] for value in values if value.code}
-    labels, merges = merge_spellings(
-        [names.get(x.code) or meanings.get(tidy(x.text), tidy(x.text)) or None for x in values]
-    )
-    renamed = sorted({(label, tidy(x.text)) for label, x in zip(labels, values, strict=True) if x.code and label})
-    listing.notes += merges
+    texts = [names.get(x.code) or meanings.get(tidy(x.text), tidy(x.text)) or None for x in values]
+    if separator and any(separator in text for text in texts if text):
+        cells, notes = as_sets(texts, separator)
+        listing.used.add("label_separator")
+    else:
+        (cells, notes), separator = merge_spellings(texts), None
+        if found := likely_separator({cell for cell in cells if cell}):
+            notes.append(
+                f"{found[1]!r} counts as one class; if it is several labels, add --label-separator {found[0]!r}."
+            )
+    coded = {(label, value) for label, value in zip(cells, values, strict=True) if value.code and label}
+    renamed = sorted({(label, tidy(value.text)) for label, value in coded})
+    listing.notes += notes
     listing.notes += [f"Read {text!r} as the label {label!r}, by its code." for label, text in renamed if text != label]
-    codes = {value.code: label for value, label in zip(values, labels, strict=True) if value.code and label}
-    return labels, codes | {text: label for label, text in renamed}
+    which = f"label for {listing.targets[number]}" if len(listing.targets) > 1 else "label"
+    listing.note_count(f"Images without a {which}, which stay out of training", cells.count(None))
+    synonyms = {value.code: label for label, value in sorted(coded)} | {text: label for label, text in renamed}
+    return Column(cells, separator, synonyms)

@@ -30,34 +30,37 @@ def list_folder(folder: Path, selection: Selection) -> Listing:
         raise UserError(str(unlisted[folder]).rpartition(": ")[2])
     images = [file for file in files if is_image(file)]
     require(images, "holds no images; give a folder with DICOM, PNG, JPEG, TIFF, BMP or PGM files")
-    listing = Listing(left_out=list(unlisted.values()), has_class_folders=not selection.label, has_read_headers=True)
+    listing = Listing(left_out=list(unlisted.values()), has_class_folders=not selection.labels, has_read_headers=True)
     listing.note_count("Files left out because they are not images", len(files) - len(images))
-    if label := selection.label:
-        labels, headers = _header_labels(images, label, selection.patient, listing)
+    if selection.labels:
+        labels, headers = _header_labels(images, selection, listing)
     else:
-        labels = _folder_labels(folder, images)
+        labels = {image: (value,) for image, value in _folder_labels(folder, images).items()}
         listing.note_count("Images left out because they are in no class folder", len(images) - len(labels))
         headers, _ = read_headers(labels, patient=selection.patient)
 
     if any(header.patient for header in headers.values()):
         listing.used.add("patient")
-    for image, value in labels.items():
+    for image, values in labels.items():
         header = headers.get(image, Header())
         name = printable(image.relative_to(folder).as_posix())
-        listing.entries.append(Entry(image, name, value, header.patient, header.study))
+        listing.entries.append(Entry(image, name, values, header.patient, header.study))
     return listing
 
 
 def _header_labels(
-    images: list[Path], label: str, patient: str | None, listing: Listing
-) -> tuple[dict[Path, Value], dict[Path, Header]]:
-    headers, faults = read_headers(images, label, patient)
-    require(headers or faults, f"holds no DICOM files to read {label} from; leave out --label for class folders")
-    labels = {image: headers.get(image, Header()).label for image in images if image not in faults}
-    has_values = any(value.text for value in labels.values())
-    require(has_values, f"has no readable DICOM file with a value for {label}; choose another --label")
+    images: list[Path], selection: Selection, listing: Listing
+) -> tuple[dict[Path, tuple[Value, ...]], dict[Path, Header]]:
+    names = listing.targets = selection.labels
+    headers, faults = read_headers(images, names, selection.patient)
+    require(headers or faults, f"holds no DICOM files to read {names[0]} from; leave out --label for class folders")
+    for number, name in enumerate(names):
+        has_values = any(header.labels[number].text for header in headers.values())
+        require(has_values, f"has no readable DICOM file with a value for {name}; choose another --label")
+    unlabelled = Header((Value(""),) * len(names))
+    labels = {image: headers.get(image, unlabelled).labels for image in images if image not in faults}
     listing.left_out += faults.values()
-    listing.used.add("label")
+    listing.used.add("labels")
     return labels, headers
 
 

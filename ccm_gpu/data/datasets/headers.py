@@ -1,10 +1,10 @@
 """The label, patient and study in the headers of many DICOM files."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ccm_gpu.data.datasets.labels import Value, joined
+from ccm_gpu.data.datasets.labels import Value, whole_label
 from ccm_gpu.data.images.discovery import has_picture_suffix
 from ccm_gpu.errors import UserError
 from ccm_gpu.runtime.threads import parallel_map
@@ -13,13 +13,13 @@ PATIENT_TAG = "PatientID"
 
 
 class Header(NamedTuple):
-    label: Value = Value("")
+    labels: tuple[Value, ...] = ()
     patient: str = ""
     study: str = ""
 
 
 def read_headers(
-    images: Iterable[object], label: str | None = None, patient: str | None = None
+    images: Iterable[object], labels: Sequence[str] = (), patient: str | None = None
 ) -> tuple[dict[Path, Header], dict[Path, UserError]]:
     """The header of each readable DICOM file among `images`, and the fault of each other one."""
     files = [image for image in images if isinstance(image, Path) and not has_picture_suffix(image)]
@@ -27,17 +27,15 @@ def read_headers(
         return {}, {}
     from ccm_gpu.data.datasets.dicom_tags import parse_tags, read_tags
 
-    label_tags = [] if label is None else parse_tags(label)
-    tags = [*label_tags, *parse_tags(patient or PATIENT_TAG), *parse_tags("StudyInstanceUID")]
+    wanted = [*map(parse_tags, (*labels, patient or PATIENT_TAG, "StudyInstanceUID"))]
 
     def read(file: Path) -> Header | UserError:
         try:
-            *values, study = read_tags(file, tags)
+            values = iter(read_tags(file, [tag for tags in wanted for tag in tags]))
         except UserError as error:
             return error.detached()
-        parts, ids = values[: len(label_tags)], values[len(label_tags) :]
-        whole = joined(parts, "+") if all(part.text for part in parts) else Value("")
-        return Header(whole, "+".join(one.text for one in ids if one.text), study.text)
+        *targets, ids, (study,) = ([next(values) for _ in tags] for tags in wanted)
+        return Header(tuple(map(whole_label, targets)), "+".join(one.text for one in ids if one.text), study.text)
 
     results = dict(zip(files, parallel_map(read, files), strict=True))
     headers = {file: result for file, result in results.items() if isinstance(result, Header)}

@@ -41,21 +41,25 @@ class _Cells(NamedTuple):
     """What is read of one row, or the names of those columns."""
 
     path: str
-    label: str
     patient: str
     study: str
     fold: str
+    labels: tuple[str, ...]
 
 
 def list_table(path: Path, selection: Selection) -> Listing:
     def is_header(columns: list[str]) -> bool:
-        return all(column_key(name) in columns for name in _column_names(columns, selection)[:2])
+        names = _column_names(columns, selection)
+        needed = [names.path, *(part for label in names.labels for part in _parts(label, columns))]
+        return all(column_key(name) in columns for name in needed)
 
-    expected = f"the columns {selection.path_column or 'path'!r} and {selection.label or 'label'!r}"
+    expected = (
+        f"the columns {selection.path_column or 'path'!r} and {', '.join(map(repr, selection.labels or ['label']))}"
+    )
     table = irma_layout.read_code_list(path) or read_table(path, is_header, expected)
     require(is_header(table.columns), "lists only image ids and IRMA codes; leave out --label and --path-column")
     names = _column_names(table.columns, selection)
-    listing = Listing(used={"label", "path_column", "images"})
+    listing = Listing(used={"labels", "path_column", "images"}, targets=selection.labels or ("label",))
     if names.patient and table.find(names.patient) is not None:
         listing.patient_column = names.patient
         listing.used.add("patient")
@@ -76,7 +80,9 @@ def list_table(path: Path, selection: Selection) -> Listing:
     for file, (_, cells) in first_rows.items():
         is_literal = cells.path != cells.path.strip() and os.path.lexists(folder / cells.path)
         name = printable(os.path.relpath(file, folder)) if is_irma else cells.path if is_literal else cells.path.strip()
-        listing.entries.append(Entry(file, name, Value(cells.label), cells.patient, cells.study, cells.fold))
+        listing.entries.append(
+            Entry(file, name, tuple(map(Value, cells.labels)), cells.patient, cells.study, cells.fold)
+        )
     listing.note_count("Rows left out because they repeat an earlier row", len(rows) - len(first_rows))
     if selection.patient and not listing.patient_column:
         _read_patient_tag(selection.patient, listing)
@@ -87,32 +93,50 @@ def _column_names(columns: list[str], selection: Selection) -> _Cells:
     is_irma = irma_layout.is_irma_table(columns)
     return _Cells(
         selection.path_column or ("image_id" if is_irma else usual_column(columns, _PATH_COLUMNS) or "path"),
-        selection.label or ("irma_code" if is_irma else usual_column(columns, _LABEL_COLUMNS) or "label"),
         selection.patient or usual_column(columns, _PATIENT_COLUMNS) or "",
         usual_column(columns, _STUDY_COLUMNS) or "",
         "fold",
+        tuple(selection.labels) or ("irma_code" if is_irma else usual_column(columns, _LABEL_COLUMNS) or "label",),
     )
+
+
+def _parts(label: str, columns: list[str]) -> list[str]:
+    """`A+B` joins two columns, unless one has that very name."""
+    return [label] if column_key(label) in columns else label.split("+")
 
 
 def _read_rows(table: Table, names: _Cells, listing: Listing) -> dict[int, _Cells]:
     """The rows that have a class, or none yet, by row number."""
-    indices = [table.find(name) if name else None for name in names]
+    indices = [table.find(name) if name else None for name in (names.path, names.patient, names.study, names.fold)]
+    targets = [{part: table.find(part) or 0 for part in _parts(label, table.columns)} for label in names.labels]
     rows, n_without_class = {}, 0
     for number, cells in table.rows:
         image, *others = ("" if index is None else cells[index] for index in indices)
-        label, patient, study, fold = (cell and tidy(unguard(cell.strip())) for cell in others)
-        if label == _NO_CLASS:
+        patient, study, fold = map(_text, others)
+        labels = [_label(number, cells, parts) for parts in targets]
+        if all(label == _NO_CLASS for label in labels):
             n_without_class += 1
         elif not image.strip() or "\0" in image:
             raise UserError(f"row {number} has no usable {names.path!r}; fill it in or delete the row")
-        elif label in _SPREADSHEET_ERRORS:
-            raise UserError(f"row {number} has the spreadsheet error {label} as its {names.label!r}; mend that cell")
-        elif _NOT_UTF8.search(image + label + fold):
+        elif _NOT_UTF8.search("".join((image, fold, *labels))):
             raise UserError(f"row {number} is not UTF-8 text; save the table as CSV UTF-8 or xlsx")
         else:
-            rows[number] = _Cells(unguard(image), label, printable(patient), printable(study), fold)
-    listing.note_count(f"Rows left out because their {names.label} is {_NO_CLASS} (no class)", n_without_class)
+            known = tuple("" if label == _NO_CLASS else label for label in labels)
+            rows[number] = _Cells(unguard(image), printable(patient), printable(study), fold, known)
+    listing.note_count(f"Rows left out because their {names.labels[0]} is {_NO_CLASS} (no class)", n_without_class)
     return rows
+
+
+def _text(cell: str) -> str:
+    return cell and tidy(unguard(cell.strip()))
+
+
+def _label(number: int, cells: list[str], columns: dict[str, int]) -> str:
+    parts = [_text(cells[index]) for index in columns.values()]
+    for name, part in zip(columns, parts, strict=True):
+        if part in _SPREADSHEET_ERRORS:
+            raise UserError(f"row {number} has the spreadsheet error {part} as its {name!r}; mend that cell")
+    return _NO_CLASS if _NO_CLASS in parts else "+".join(parts) if all(parts) else ""
 
 
 def _read_patient_tag(tag: str, listing: Listing) -> None:
@@ -131,9 +155,10 @@ def _read_patient_tag(tag: str, listing: Listing) -> None:
 def _check_repeat(first_number: int, first: _Cells, number: int, cells: _Cells) -> None:
     if number == first_number:
         return
-    for field in ("label", "patient", "fold"):
+    pairs = [("label", *pair) for pair in zip(first.labels, cells.labels, strict=True)]
+    for field, earlier, later in (*pairs, ("patient", first.patient, cells.patient), ("fold", first.fold, cells.fold)):
         require(
-            label_key(getattr(first, field)) == label_key(getattr(cells, field)),
+            label_key(earlier) == label_key(later),
             f"rows {first_number} and {number} list {cells.path.strip()} with a different {field}; delete one of them",
         )
 

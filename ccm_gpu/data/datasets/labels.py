@@ -2,7 +2,8 @@
 
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from itertools import product
 from typing import NamedTuple
 
 _INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
@@ -20,6 +21,11 @@ def joined(values: Sequence[Value], separator: str) -> Value:
     has_code = any(value.code for value in values)
     code = separator.join(value.code or label_key(value.text) for value in values) if has_code else ""
     return Value(separator.join(value.text for value in values), code, all(value.has_meaning for value in values))
+
+
+def whole_label(parts: Sequence[Value]) -> Value:
+    """The label `A+B`, which is not known unless all its parts are."""
+    return joined(parts, "+") if all(part.text for part in parts) else Value("")
 
 
 def tidy(text: str) -> str:
@@ -64,3 +70,28 @@ def name_codes(values: Sequence[Value]) -> dict[str, str]:
     keys = {code: (code.partition(":")[0], label_key(name)) for code, name in names.items()}
     shared = Counter(keys.values())
     return {code: name if shared[keys[code]] == 1 else f"{name} ({code})" for code, name in names.items()}
+
+
+def as_sets(cells: Sequence[str | None], separator: str) -> tuple[list[str | None], list[str]]:
+    """Each cell's labels in one spelling and in sorted order, so that equal sets are equal text; and the notes.
+
+    >>> as_sets(["hip | arm", "arm|arm|", None], "|")
+    (['arm|hip', 'arm', None], [])
+    """
+    sets = [[*filter(None, map(tidy, (cell or "").split(separator)))] for cell in cells]
+    labels, notes = merge_spellings([label for own in sets for label in own])
+    spelt = iter(labels)
+    return [separator.join(sorted({str(next(spelt)) for _ in own})) or None for own in sets], notes
+
+
+def likely_separator(labels: Collection[str]) -> tuple[str, str] | None:
+    """A separator, and a label that it splits into other labels.
+
+    >>> likely_separator({"arm", "hip", "arm;hip", "hand/wrist"})
+    (';', 'arm;hip')
+    """
+    for separator, label in product("|;,/+& ", sorted(labels)):
+        parts = [*map(tidy, label.split(separator))]
+        if len(parts) > 1 and all(part in labels for part in parts):
+            return separator, label
+    return None

@@ -1,5 +1,6 @@
 """What each kind of DATA is read into, before `load_dataset` applies the rules that all kinds share."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +15,8 @@ from ccm_gpu.errors import UserError
 class Selection:
     """The command line's arguments that say where DATA keeps its labels, files and patients."""
 
-    label: str | None = None
+    labels: Sequence[str] = ()  # one for each target
+    label_separator: str | None = None
     path_column: str | None = None
     patient: str | None = None
     patient_pattern: str | None = None
@@ -24,7 +26,7 @@ class Selection:
 class Entry(NamedTuple):
     image: Path | np.ndarray
     name: str
-    label: Value
+    labels: tuple[Value, ...]
     patient: str = ""
     study: str = ""
     fold: str = ""
@@ -38,6 +40,7 @@ class Listing:
     used: set[str] = field(default_factory=set)  # the fields of the Selection that applied
     patient_column: str = ""
     has_read_headers: bool = False
+    targets: Sequence[str] = ("label",)
     has_class_folders: bool = False
 
     def note_count(self, what: str, count: int) -> None:

@@ -35,7 +35,7 @@ def list_medmnist(path: Path, split: str | None) -> Listing:
             require(is_flat, f"has {part}_images of shape {images.shape}; use a set of 2D images")
             require(len(images) == len(labels), f"has {len(images)} {part} images but {len(labels)} labels; mend it")
             for index, (image, label) in enumerate(zip(images, labels.ravel().astype(str).tolist(), strict=True)):
-                listing.entries.append(Entry(image, f"{part}/{index}", Value(label)))
+                listing.entries.append(Entry(image, f"{part}/{index}", (Value(label),)))
     listing.notes.append(f"MedMNIST parts used: {', '.join(parts)}.")
     return listing
 

@@ -10,6 +10,7 @@ from typing import BinaryIO, TypeVar
 
 import numpy as np
 import torch
+from PIL import Image
 
 from ccm_gpu.data.faults import reading
 from ccm_gpu.data.images.common_formats import SIGNATURES, open_common_format
@@ -21,7 +22,7 @@ from ccm_gpu.ops.canvas import scale_longer_side
 
 __all__ = ["ImageSource", "check_image", "load_pixels", "load_reduced", "load_scaled", "read_image"]
 
-ImageSource = str | os.PathLike | np.ndarray | torch.Tensor
+ImageSource = str | os.PathLike | np.ndarray | torch.Tensor | Image.Image
 Reduced = TypeVar("Reduced")
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
@@ -96,19 +97,25 @@ def _open_by_content(path: Path, file: BinaryIO, n_bytes: int) -> Opened:
 
 
 @contextmanager
-def _open_array(source: np.ndarray | torch.Tensor) -> Iterator[Opened]:
+def _open_array(source: np.ndarray | torch.Tensor | Image.Image) -> Iterator[Opened]:
     with reading("image array", "cannot be read as pixels; give a path, a NumPy array or a dense tensor"):
         array = _channels_last(source)
         yield Opened(array.shape[0] * array.shape[1], array[0, 0].nbytes, lambda: to_grey(array))
 
 
-def _channels_last(source: np.ndarray | torch.Tensor) -> np.ndarray:
+def _channels_last(source: np.ndarray | torch.Tensor | Image.Image) -> np.ndarray:
+    if isinstance(source, Image.Image):
+        is_plain = source.mode in ("1", "L", "RGB", "RGBA", "F") or source.mode.startswith("I")
+        source = np.asarray(source if is_plain else source.convert("RGBA"))
     if isinstance(source, torch.Tensor):
         is_dense = source.layout == torch.strided and not (source.is_meta or source.is_nested or source.is_quantized)
         require(is_dense, "cannot be read as pixels; give a dense tensor")
         is_unknown_to_numpy = source.is_floating_point() and source.dtype not in _NUMPY_FLOATS
         source = (source.float() if is_unknown_to_numpy else source).numpy(force=True)
-    require(isinstance(source, np.ndarray), f"is a {type(source).__name__}; give a path, a NumPy array or a tensor")
+    require(
+        isinstance(source, np.ndarray),
+        f"is a {type(source).__name__}; give a path, an array, a tensor or a Pillow image",
+    )
     array = np.asarray(source)
     require(array.dtype.kind in "buif", f"has dtype {array.dtype}; give integers or floats")
     if array.ndim == 3 and array.shape[0] in (1, 3) and (array.shape[0] == 1 or array.shape[2] not in (1, 3, 4)):

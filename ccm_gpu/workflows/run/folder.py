@@ -14,7 +14,17 @@ from ccm_gpu.workflows.job import Arguments
 METRICS_FILE = "metrics.json"  # moved in last, so it marks a finished run
 SWEEP_FILE = "sweep.json"
 LOCK_FILE = ".ccm-gpu.lock"  # exists only while files are moved in
-RUN_FILES = (METRICS_FILE, "config.yaml", "predictions.csv", "suspects.csv", "suspects.xlsx", "report.html", MODEL_FILE)
+CONFIG_FILE, PREDICTIONS_FILE = "config.yaml", "predictions.csv"
+RUN_FILES = (
+    METRICS_FILE,
+    CONFIG_FILE,
+    PREDICTIONS_FILE,
+    "probabilities.csv",
+    "suspects.csv",
+    "suspects.xlsx",
+    "report.html",
+    MODEL_FILE,
+)
 
 
 class Destination:

@@ -1,4 +1,4 @@
-"""From decision values to the rows of a predictions table."""
+"""From decision values to the cells of a predictions table."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -6,8 +6,8 @@ from typing import NamedTuple
 from torch import Tensor
 
 from ccm_gpu.data.datasets.irma import hedged_codes, is_irma_code
-from ccm_gpu.errors import require
-from ccm_gpu.learning.calibration import Calibration
+from ccm_gpu.learning.labels import Count
+from ccm_gpu.learning.target import Target
 
 TOO_FEW_TO_PASS = "the training images were too few, or too often wrong, to vouch for an error of {:.1%}"
 
@@ -19,30 +19,32 @@ class Prediction(NamedTuple):
     hedged_code: str | None = None  # the IRMA code, with * where it is in doubt
 
 
-def prediction_columns(classes: Sequence[str], target_error: float | None) -> tuple[str, ...]:
+def prediction_columns(classes: Sequence[str], is_set: bool, target_error: float | None) -> tuple[str, ...]:
     if target_error is None:
         return Prediction._fields[:2]
-    return Prediction._fields if all(map(is_irma_code, classes)) else Prediction._fields[:3]
+    return Prediction._fields if not is_set and all(map(is_irma_code, classes)) else Prediction._fields[:3]
 
 
-def require_confidence(calibration: Calibration | None, target_error: float | None) -> None:
-    require(
-        calibration or target_error is None,
-        "review.target_error needs confidences, and this model was trained with tune=false: train it with tune=true",
-    )
+def column_name(name: str, target: str, n_targets: int) -> str:
+    """With several targets, a table has each column once for every target.
+
+    >>> column_name("predicted", "view", 1), column_name("predicted", "view", 2)
+    ('predicted', 'predicted:view')
+    """
+    return name if n_targets == 1 else f"{name}:{target}"
 
 
-def decide(
-    classes: Sequence[str], scores: Tensor, calibration: Calibration | None, target_error: float | None
-) -> list[Prediction]:
-    columns: list[list] = [[classes[best] for best in scores.argmax(1).tolist()]]
-    if calibration:
-        probabilities = calibration.probabilities(scores)
-        confidences = probabilities.amax(1).tolist()
-        columns.append([round(confidence, 6) for confidence in confidences])
+def decide(target: Target, scores: Tensor, target_error: float | None) -> list[Prediction]:
+    chosen, probabilities, confidence = target.verdict(scores)
+    found: list[list[str]] = [[] for _ in scores]
+    for row, column in chosen.nonzero().tolist():
+        found[row].append(target.classes[column])
+    columns: list[list] = [[target.separator.join(sorted(labels)) for labels in found]]
+    if target.calibration and probabilities is not None and confidence is not None:
+        columns.append([round(value, 6) for value in confidence.tolist()])
         if target_error is not None:
-            threshold = calibration.threshold(target_error)
-            columns.append(["yes" if confidence < threshold else "no" for confidence in confidences])
-            if all(map(is_irma_code, classes)):
-                columns.append(hedged_codes(classes, probabilities.numpy(), min(threshold, 1 - target_error)))
+            threshold = target.calibration.threshold(target_error)
+            columns.append(["yes" if value < threshold else "no" for value in confidence.tolist()])
+            if "hedged_code" in prediction_columns(target.classes, target.count is not Count.ONE, target_error):
+                columns.append(hedged_codes(target.classes, probabilities.numpy(), min(threshold, 1 - target_error)))
     return [Prediction(*row) for row in zip(*columns, strict=True)]

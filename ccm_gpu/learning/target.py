@@ -1,0 +1,33 @@
+"""What is learned for one target, and how it turns decision values into labels."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from torch import Tensor
+
+from ccm_gpu.learning.calibration import Calibration
+from ccm_gpu.learning.heads import Scorer
+from ccm_gpu.learning.labels import Count
+
+
+class Verdict(NamedTuple):
+    chosen: Tensor  # (N, K): the predicted labels
+    probabilities: Tensor | None = None
+    confidence: Tensor | None = None  # (N,): the chance that the chosen labels are exactly right
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    classes: list
+    count: Count
+    scorer: Scorer
+    cost: float
+    calibration: Calibration | None
+    separator: str = "|"  # between the labels of a set, in tables
+    synonyms: dict[str, str] = field(default_factory=dict)  # the class of each DICOM code, and of its other meanings
+
+    def verdict(self, scores: Tensor) -> Verdict:
+        if self.calibration is None:
+            return Verdict(self.count.choose(scores))
+        return Verdict(*self.calibration.link.decide(scores, self.count))

@@ -1,0 +1,77 @@
+"""The command `evaluate`, and the outcome of a model on test images, which `train` reports too."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ccm_gpu.classifier.model import Model
+from ccm_gpu.data.datasets.dataset import Column, Dataset
+from ccm_gpu.data.datasets.labels import label_key
+from ccm_gpu.learning.labels import Count
+from ccm_gpu.learning.target import Target
+from ccm_gpu.runtime.rows import Rows
+from ccm_gpu.workflows.grouping import group_images
+from ccm_gpu.workflows.inputs import data_digest, data_notes, drop_unreadable, open_data
+from ccm_gpu.workflows.job import Job
+from ccm_gpu.workflows.run.figures import Figures, check_irma_table
+from ccm_gpu.workflows.run.folder import claim_run_folder
+from ccm_gpu.workflows.run.outcome import Outcome, Result
+from ccm_gpu.workflows.run.results import write_results
+from ccm_gpu.workflows.scoring import open_model, stream, with_targets
+
+
+def evaluate(job: Job) -> Figures:
+    run = claim_run_folder(job.arguments)
+    model = model_for_data(job)
+    check_irma_table(job, [target.classes for target in model.targets])
+    (data,) = open_data(job, (job.arguments.data, "test"))
+    chunks = list(stream(job, model, Model.scores, data.images, len(data.images), sketches=True))
+    problems, start = {}, 0
+    for chunk in chunks:
+        problems.update({start + row: error for row, error in chunk.problems.items()})
+        start += len(chunk.images)
+    data, kept = drop_unreadable(job, data, problems)
+    arrays = {name: torch.cat([chunk.identity[name] for chunk in chunks]) for name in chunks[0].identity}
+    identity = Rows(arrays, job.device).subset(kept)
+    scores = [torch.cat(own)[kept] for own in zip(*(chunk.result for chunk in chunks), strict=True)]
+
+    notes = [*data_notes(data), "A model holds no patient ids, so whether it was trained on these patients is unknown."]
+    results, grouping = results_on(job, model, data, scores), group_images(data, identity)
+    outcome = Outcome(
+        model.method, model.solver, "test images", data, results, grouping, data_digest(data, identity), notes
+    )
+    with run.writing() as folder:
+        return write_results(job, folder, outcome)
+
+
+def model_for_data(job: Job) -> Model:
+    """Open the model, and let the job read DATA with the model's targets and separator unless others are given."""
+    arguments = job.arguments
+    model = with_targets(open_model(job), arguments.labels)
+    names = [target.name for target in model.targets if len(model.targets) > 1 or target.count is not Count.ONE]
+    separator = next((target.separator for target in model.targets if target.count is not Count.ONE), None)
+    labels = arguments.labels or (names if names != ["label"] else ())
+    job.arguments = replace(arguments, labels=labels, label_separator=arguments.label_separator or separator)
+    return model
+
+
+def results_on(job: Job, model: Model, data: Dataset, scores: list[Tensor]) -> list[Result]:
+    results = []
+    for target, column, own in zip(model.targets, data.targets.values(), scores, strict=True):
+        result = Result.empty(target.name, target.classes, _in_terms_of(target, column))
+        result.add(torch.arange(len(own)), target, own, job.settings.review.target_error)
+        if unseen := sorted(set(result.truth.classes) - set(target.classes)):
+            result.figures["unseen_labels"] = unseen
+        results.append(result)
+    return results
+
+
+def _in_terms_of(target: Target, column: Column) -> Column:
+    """A label is one of the target's if it has the same DICOM code, or differs only by case or padding."""
+    by_key = {label_key(text): label for text, label in (*target.synonyms.items(), *((x, x) for x in target.classes))}
+    names = {label: by_key.get(label_key(label), label) for label in column.classes}
+    names |= {label: by_key[label_key(text)] for text, label in column.synonyms.items() if label_key(text) in by_key}
+    names |= {label: label for label in target.classes}
+    cells = [labels and target.separator.join(sorted({names[x] for x in labels})) for labels in column.sets]
+    return Column([cell or None for cell in cells], None if target.count is Count.ONE else target.separator)
