@@ -10,6 +10,7 @@ from typing import Any, TypeVar, cast
 import torch
 
 from ccm_gpu.errors import require, require_choice
+from ccm_gpu.ops.autograd import needs_gradient
 from ccm_gpu.ops.gpu_trials import torch_fault, triton_fault
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -34,18 +35,19 @@ def kernels_for(device: torch.device) -> str:
 def fused(*back_ends: str) -> Callable[[Function], Function]:
     """Mark a plain torch function of `topic.py` as having twins in `topic_numba.py` or `topic_triton.py`.
 
-    A twin has the same name and arguments. The device of the first argument decides which version runs.
+    A twin has the same name and arguments. The device of the first argument decides which version runs. The
+    twins know no gradients, so the plain version runs whenever an argument needs one.
     """
 
     def decorate(plain: Function) -> Function:
         @wraps(plain)
         def dispatch(first: torch.Tensor, *args: Any, **kwargs: Any) -> Any:
             back_end = kernels_for(first.device)
-            if back_end not in back_ends:
+            if back_end not in back_ends or needs_gradient(first, *args, *kwargs.values()):
                 return plain(first, *args, **kwargs)
             twin = getattr(import_module(f"{plain.__module__}_{back_end}"), plain.__name__)
             if not first.is_cuda:
-                return twin(first.detach(), *args, **kwargs)
+                return twin(first, *args, **kwargs)
             with torch.cuda.device(first.device):  # Triton launches on the current GPU, wherever the tensors lie
                 return twin(first, *args, **kwargs)
 

@@ -73,15 +73,15 @@ def stretch_bytes(images: Tensor) -> Tensor:
     return _stretched(to_unit_range(images))
 
 
-def checked_canvas(images: Tensor, sizes: Tensor | None) -> tuple[Tensor, Tensor]:
-    """Return contiguous float32 images and their sizes; without `sizes`, every image fills the canvas."""
+def checked_canvas(images: Tensor, sizes: Tensor | None, dtype: torch.dtype = torch.float32) -> tuple[Tensor, Tensor]:
+    """Return contiguous images of `dtype` and their sizes; without `sizes`, every image fills the canvas."""
     if images.ndim != 4 or images.shape[1] != 1:
         raise ValueError(f"images must have the shape (B, 1, H, W), not {tuple(images.shape)}")
     whole = torch.tensor(images.shape[2:])
     sizes = whole.repeat(len(images), 1) if sizes is None else sizes.cpu().long().contiguous()
     if sizes.shape != (len(images), 2) or ((sizes < 1) | (sizes > whole)).any():
         raise ValueError(f"sizes must hold a height and a width within {tuple(images.shape[2:])} for each image")
-    return to_unit_range(images).float().contiguous(), sizes
+    return to_unit_range(images).to(dtype).contiguous(), sizes
 
 
 def by_size(images: Tensor, sizes: Tensor) -> Iterator[tuple[list[int], Tensor]]:

@@ -104,7 +104,7 @@ def test_triton_gets_a_private_cache_if_its_own_is_not_writable(gpu, tmp_path, m
 def test_numba_runs_where_neither_the_install_nor_the_home_is_writable(tmp_path):
     # Permissions don't stop root, but a file in a folder's place does.
     shutil.copytree(Path(ccm_gpu.__file__).parent, tmp_path / "ccm_gpu", ignore=shutil.ignore_patterns("__pycache__"))
-    for name in ("ccm_gpu/ops/__pycache__", "home"):
+    for name in ("ccm_gpu/ops/setia/__pycache__", "ccm_gpu/ops/svm/__pycache__", "home"):
         (tmp_path / name).touch()
     script = "import torch, ccm_gpu.ops.svm.smo_numba, ccm_gpu.ops.setia.dog_numba as dog\n"
     script += "print(dog.separable_blur(torch.ones(1, 3, 3), [1, 1, 1]).unique().item())"

@@ -9,6 +9,7 @@ from ccm_gpu.features.cues.vectors import PrincipalComponents, SelectFeatures, S
 from ccm_gpu.ops.nctu.grey_levels import count_values
 from ccm_gpu.ops.setia import pairs, relational, salient
 from ccm_gpu.ops.setia.wavelet import filter_bank
+from ccm_gpu.ops.setia.words import N_SAMPLES
 from ccm_gpu.runtime.rows import Arrays
 
 MOST_POINTS = 10_000
@@ -67,7 +68,7 @@ class CooccurrenceCue(Cue):
     position_weight: float = 0.0  # appends (x, y), as fractions of the image's sides, times this
 
     n_clusters: int = pairs.N_CLUSTERS
-    n_samples: int = 18_000
+    n_samples: int = N_SAMPLES
 
     summary: str = "matrix"  # or statistics (three for each sector), or bag (of words)
     max_distance: float = pairs.MAX_DISTANCE

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ccm_gpu.ops.autograd import refuse_gradient
 from ccm_gpu.runtime.threads import map_on
 
 N_STEPS = 8  # the first half are soft k-means, the rest EM
@@ -37,6 +38,7 @@ def mirror_pca(samples: Tensor, mirror: Tensor, n_components: int) -> tuple[Tens
 
     `mirror` is the permutation that mirroring causes. The projections have a total variance of 1.
     """
+    refuse_gradient("the fit of a PCA", samples)
     samples = samples.double()
     centre = (samples.mean(0) + samples.mean(0)[mirror]) / 2
     scatter = (samples - centre).T @ (samples - centre) / len(samples)
@@ -69,6 +71,7 @@ def _statistics(slopes: Tensor, signs: Tensor, points: Tensor, weights: Tensor |
 
 def fit_mixture(points: Tensor, signs: Tensor, n_pairs: int) -> Mixture:
     """Fit to points (N, C), which must come in random order, and their mirror images."""
+    refuse_gradient("the fit of a mixture", points)
     means = points[torch.arange(n_pairs) % len(points)]
     mixture = Mixture(means, torch.full_like(means, START_VARIANCE), torch.ones_like(means[:, 0]), signs)
     floor = VARIANCE_FLOOR * points.double().var(0).float() + 1e-6
@@ -90,6 +93,7 @@ def fisher_vectors(
     points: Tensor, weights: Tensor, mixture: Mixture, softness: float = SOFTNESS, damping: float = DAMPING
 ) -> tuple[Tensor, Tensor]:
     """The even and odd parts (B, P * 2 C) for each image's weighted points (B, N, C), each of unit length."""
+    refuse_gradient("the Fisher encoding, which works in place", points, weights, *mixture)
     means, variances = mixture.means, mixture.variances
     statistics = partial(_statistics, _slopes(mixture) / softness, mixture.signs)
     # On the CPU, one image at a time stays in the cache.

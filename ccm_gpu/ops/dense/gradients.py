@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ccm_gpu.ops.autograd import refuse_gradient
 from ccm_gpu.ops.backend import fused
 
 CELL = 4  # pixels
@@ -51,6 +52,7 @@ def gradient_descriptors(
     images: Tensor, steered: bool, cell: int = CELL, spacing: float = SPACING, flatness: float = FLATNESS
 ) -> Tensor:
     """A descriptor (B, n, n, 128) at each corner of the cells that has 4 x 4 cells around it, n = S / cell - 3."""
+    refuse_gradient("the dense descriptors, whose square roots have none at 0", images)
     cells = direction_cells(images, cell)
     n = cells.shape[1] - 3
     turns = cells.new_zeros(len(cells), n, n)

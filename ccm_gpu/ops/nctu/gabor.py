@@ -6,6 +6,8 @@ from functools import lru_cache
 import torch
 from torch import Tensor
 
+from ccm_gpu.ops.autograd import refuse_gradient
+
 N_SCALES, N_ORIENTATIONS = 4, 6
 LOWEST_FREQUENCY, HIGHEST_FREQUENCY = 0.05, 0.4
 
@@ -28,6 +30,7 @@ def gabor_features(
     neighbouring filters touch at half their peak. The filters ignore the mean grey, the image is taken as periodic, and
     the integrals of equation 6 are divided by the area.
     """
+    refuse_gradient("the Gabor features, which work in place", images)
     bank = _filter_bank(*images.shape[-2:], n_scales, n_orientations, lowest, highest, images.device)
     spectra = torch.fft.fft2(images)
     # On the CPU one image's responses fill the cache; a GPU wants many at once.

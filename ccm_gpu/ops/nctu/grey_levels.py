@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from ccm_gpu.ops.autograd import refuse_gradient
 from ccm_gpu.ops.backend import fused
 from ccm_gpu.ops.canvas import resize_each
 
@@ -14,6 +15,7 @@ NORMALISED_SIDE = 128
 
 def to_levels(images: Tensor) -> Tensor:
     """Round images on the 0..255 scale to whole grey levels, as in the 8-bit pictures of the paper."""
+    refuse_gradient("whole grey levels", images)
     return images.round().clamp_(0, N_LEVELS - 1).long()
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ccm_gpu.ops.autograd import refuse_gradient
 from ccm_gpu.ops.backend import fused
 from ccm_gpu.ops.canvas import checked_canvas
 from ccm_gpu.ops.setia.salient import BORDER
@@ -39,6 +40,7 @@ def dog_points(
     those weaker than `threshold`, those on a ridge (principal curvatures in a ratio over `edge_ratio`), and all but the
     strongest on one pixel. Radiographs are smooth, so the threshold is far lower than SIFT's; the image is not doubled.
     """
+    refuse_gradient("the DoG detector", images)
     images, _ = checked_canvas(images, None)
     found = []
     step = 32 if images.is_cuda else 1  # on the CPU one image's scale space fills the cache
@@ -84,6 +86,7 @@ def _octaves(images: Tensor, rule: DogRule) -> Iterator[Tensor]:
 
 
 def _blur(images: Tensor, sigma: float, reach: float) -> Tensor:
+    # kornia's blur rounds differently and takes 1.5 to 3 times as long; its pyramid has other values.
     radius = math.ceil(reach * sigma)
     weights = [math.exp(-0.5 * (shift / sigma) ** 2) for shift in range(-radius, radius + 1)]
     total = sum(weights)

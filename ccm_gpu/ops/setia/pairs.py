@@ -1,7 +1,7 @@
 """The cluster co-occurrence matrix (Setia, section 2.4): pairs of points, counted by words, distance and angle."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ccm_gpu.ops.autograd import float_type, refuse_gradient
 from ccm_gpu.ops.backend import fused
 
 N_CLUSTERS = 20
@@ -46,32 +47,44 @@ def cooccurrence(
 
     Args:
         points: (B, N, 2) as (x, y).
-        words: (B, N), with -1 for no point.
+        words: (B, N), with -1 for no point. Or soft words (B, N, n_clusters), with zeros for no point: a pair then
+            counts for every two words, by the product of its points' shares in them.
         scales: (B, N). A pair's distance is divided by the geometric mean of its two scales.
         fuzzy: share each pair linearly between the two nearest bin centres on each axis.
 
     Returns:
-        (B, n_clusters, n_clusters, distances, angles), as int32, or float32 when fuzzy.
+        (B, n_clusters, n_clusters, distances, angles), as int32. With `fuzzy` or soft words it is float32, or float64
+        if an input is. Gradients reach soft words and, with `fuzzy`, the scales and float points.
 
     >>> points, words = torch.tensor([[[20, 20], [0, 0]]]), torch.tensor([[0, 1]])
     >>> cooccurrence(points, words, n_clusters=2)[0].nonzero()  # from word 1 to word 0: 28 px at 45 degrees
     tensor([[1, 0, 1, 1]])
     """
-    if words.ndim != 2 or points.shape != (*words.shape, 2):
-        raise ValueError(f"need points (B, N, 2) and words (B, N), not {tuple(points.shape)} and {tuple(words.shape)}")
-    words = words.long()
-    if ((words < -1) | (words >= n_clusters)).any():
-        raise ValueError(f"words must lie between -1 and {n_clusters - 1}")
+    if points.ndim != 3 or points.shape != (*words.shape[:2], 2) or words.shape[2:] not in ((), (n_clusters,)):
+        raise ValueError(
+            f"need points (B, N, 2) and words (B, N) or (B, N, {n_clusters}), "
+            f"not {tuple(points.shape)} and {tuple(words.shape)}"
+        )
+    is_soft = words.ndim == 3
+    if not is_soft:
+        refuse_gradient("the numbers of words", words, remedy="give soft words (B, N, n_clusters)")
+        words = words.long()
+        if ((words < -1) | (words >= n_clusters)).any():
+            raise ValueError(f"words must lie between -1 and {n_clusters - 1}")
+    if not fuzzy:
+        refuse_gradient("hard bins", points, scales, remedy="pass fuzzy=True, or detach the points and scales")
+    dtype = float_type(points, words, scales) if fuzzy or is_soft else torch.int32
     edges = tuple(distance_edges), tuple(angle_edges)
     if any(len(axis) < 2 or list(axis) != sorted(set(axis)) for axis in edges):
         raise ValueError(f"bin edges must rise, not {edges}")
     shape = (len(words), n_clusters, n_clusters, len(distance_edges) - 1, len(angle_edges) - 1)
     if words.numel() == 0:
-        return words.new_zeros(shape, dtype=torch.int32)
+        return words.new_zeros(shape, dtype=dtype)
 
-    if fuzzy or scales is not None or points.is_floating_point() or distance_edges[-1] > LARGEST_TABLE_REACH:
+    whole_steps = scales is None and not points.is_floating_point() and distance_edges[-1] <= LARGEST_TABLE_REACH
+    if fuzzy or is_soft or not whole_steps:
         images = zip(points, words, [None] * len(words) if scales is None else scales, strict=True)
-        return torch.stack([_accumulate(*image, n_clusters, *edges, fuzzy) for image in images]).view(shape)
+        return torch.stack([_accumulate(*image, n_clusters, *edges, fuzzy).to(dtype) for image in images]).view(shape)
     order = _reading_order(points)
     points, words = points.gather(1, order[..., None].expand(-1, -1, 2)), words.gather(1, order)
     x, y = points.int().permute(2, 0, 1).contiguous()
@@ -141,6 +154,9 @@ def counted_pairs(
     if scales is not None:
         squared /= scales[order].double().outer(scales[order].double())
     first, second = (squared <= distance_edges[-1] ** 2).triu(1).nonzero().T
+    if squared.requires_grad:  # two points in one place get no gradient, where they would get NaN
+        same = squared == 0
+        squared, dx, dy = squared.masked_fill(same, 0), dx.masked_fill(same, 1), dy.masked_fill(same, 0)
     distances, angles = squared[first, second].sqrt(), dy[first, second].atan2(dx[first, second]).rad2deg()
     sectors = _sector(distances, angles, distance_edges, angle_edges)
     kept = (sectors >= 0).nonzero()[:, 0]
@@ -157,28 +173,44 @@ def _accumulate(
     fuzzy: bool,
 ) -> Tensor:
     """One image's flat matrix, for the variants that no table of whole-pixel steps describes."""
-    present = words >= 0
+    present = words >= 0 if words.ndim == 1 else words.any(1)
     pairs = counted_pairs(points[present], None if scales is None else scales[present], distance_edges, angle_edges)
-    word_pairs = words[present][pairs.first] * n_clusters + words[present][pairs.second]
     n_distances, n_angles = len(distance_edges) - 1, len(angle_edges) - 1
     if not fuzzy:
-        cells = word_pairs * n_distances * n_angles + pairs.sectors
-        return torch.bincount(cells, minlength=n_clusters**2 * n_distances * n_angles).int()
+        whole = [(pairs.sectors, torch.ones_like(pairs.angles))]
+        return _sum_by_words(pairs, words[present], whole, n_clusters, n_distances * n_angles)
 
     # The angle axis is a half circle: past either end lies the other end, with the two words swapped.
     rings, wedges = _centres(distance_edges), _centres(angle_edges)
     wraps = angle_edges[-1] - angle_edges[0] == 180
     wedges = [wedges[-1] - 180, *wedges, wedges[0] + 180] if wraps else wedges
-    matrix = pairs.angles.new_zeros(n_clusters**2 * n_distances * len(wedges))
-    for (ring, ring_share), (wedge, wedge_share) in product(
-        _share(pairs.distances, rings), _share(pairs.angles, wedges)
-    ):
-        matrix.scatter_add_(0, (word_pairs * n_distances + ring) * len(wedges) + wedge, ring_share * wedge_share)
+    nearest = product(_share(pairs.distances, rings), _share(pairs.angles, wedges))
+    shares = ((ring * len(wedges) + wedge, of_ring * of_wedge) for (ring, of_ring), (wedge, of_wedge) in nearest)
+    matrix = _sum_by_words(pairs, words[present], shares, n_clusters, n_distances * len(wedges))
     matrix = matrix.view(n_clusters, n_clusters, n_distances, len(wedges))
     if wraps:
         before, matrix, after = matrix[..., :1].transpose(0, 1), matrix[..., 1:-1], matrix[..., -1:].transpose(0, 1)
         matrix = matrix + functional.pad(before, (n_angles - 1, 0)) + functional.pad(after, (0, n_angles - 1))
-    return matrix.flatten().float()
+    return matrix.flatten()
+
+
+def _sum_by_words(
+    pairs: Pairs, words: Tensor, shares: Iterable[tuple[Tensor, Tensor]], n_clusters: int, n_sectors: int
+) -> Tensor:
+    """Sum the pairs by first word, second word and sector. Each of `shares` gives every pair a sector and a weight."""
+    if words.ndim == 1:
+        starts = (words[pairs.first] * n_clusters + words[pairs.second]) * n_sectors
+        matrix = pairs.angles.new_zeros(n_clusters**2 * n_sectors)
+        for sectors, weights in shares:
+            matrix.scatter_add_(0, starts + sectors, weights)
+        return matrix
+    # First sum the words that each point sees in each sector, so that no pair needs a whole table of two words.
+    words = words.double()
+    seconds, seen = words[pairs.second], words.new_zeros(len(words) * n_sectors, n_clusters)
+    for sectors, weights in shares:
+        slots = (pairs.first * n_sectors + sectors)[:, None].expand_as(seconds)
+        seen.scatter_add_(0, slots, seconds * weights[:, None])
+    return torch.einsum("pa,psb->abs", words, seen.view(len(words), n_sectors, n_clusters)).flatten()
 
 
 def _centres(edges: Sequence[float]) -> list[float]:
@@ -190,7 +222,7 @@ def _share(values: Tensor, centres: list[float]) -> list[tuple[Tensor, Tensor]]:
     at = values.new_tensor(centres)
     above = torch.bucketize(values, at)
     below, above = (above - 1).clamp(min=0), above.clamp(max=len(centres) - 1)
-    weight = torch.where(above > below, (values - at[below]) / (at[above] - at[below]), 0)
+    weight = (values - at[below]) / torch.where(above > below, at[above] - at[below], torch.inf)
     return [(below, 1 - weight), (above, weight)]
 
 
@@ -208,5 +240,5 @@ def sector_statistics(counts: Tensor) -> Tensor:
     """
     pairs = counts.flatten(1, 2).double()
     shares = pairs / pairs.sum(1, keepdim=True).clamp(min=1e-12)
-    entropy = torch.special.entr(shares).sum(1) / math.log(2)
+    entropy = torch.special.entr(torch.where(shares > 0, shares, 1)).sum(1) / math.log(2)  # no finite slope at 0
     return torch.stack([entropy, shares.square().sum(1), shares.amax(1)], dim=-1).float()

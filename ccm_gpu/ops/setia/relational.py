@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ccm_gpu.ops.autograd import float_type, refuse_gradient
 from ccm_gpu.ops.backend import fused
 from ccm_gpu.ops.canvas import by_size, checked_canvas
 
@@ -40,21 +41,22 @@ def relational_features(
         sizes: (B, 2), each image's height and width, for a canvas of mixed sizes.
 
     Returns:
-        (B, N, len(rings) * n_directions) in [0, 1], ring by ring.
+        (B, N, len(rings) * n_directions) in [0, 1], ring by ring, as float32 unless an input is float64. Gradients
+        reach the images, the scales and float points, except at `epsilon` 0.
 
     >>> ramp = torch.arange(9.0).expand(1, 1, 9, 9) / 100  # brighter by 0.01 with each step to the right
     >>> relational_features(ramp, torch.tensor([[[4, 4]]]), rings=[(0, 2, 0)], n_directions=4)
     tensor([[[0.5000, 0.7000, 0.5000, 0.3000]]])
     """
-    images, sizes = checked_canvas(images, sizes)
+    images, sizes = checked_canvas(images, sizes, float_type(images, points, scales))
     if points.ndim != 3 or points.shape[::2] != (len(images), 2):
         raise ValueError(f"points must have the shape ({len(images)}, N, 2), not {tuple(points.shape)}")
-    offsets = ring_offsets(tuple(map(tuple, rings)), n_directions, images.device)
+    offsets = ring_offsets(tuple(map(tuple, rings)), n_directions, images.device, images.dtype)
     if scales is None and not points.is_floating_point():
         samples = sample_around(images, sizes, points.long().contiguous(), offsets)
     else:
         scaled = offsets if scales is None else offsets * scales[:, :, None, None]
-        samples = _sample_at(images, sizes, points[:, :, None].float() + scaled)
+        samples = _sample_at(images, sizes, points[:, :, None].to(images.dtype) + scaled)
     inner, outer = samples.chunk(2, dim=2)
     return rel(outer - inner, epsilon, lbp_margin)
 
@@ -64,18 +66,22 @@ def rel(differences: Tensor, epsilon: float, lbp_margin: float = LBP_MARGIN) -> 
     if epsilon < 0:
         raise ValueError(f"epsilon must not be negative, not {epsilon}")
     if epsilon == 0:
-        return (differences < -lbp_margin).float()
+        refuse_gradient("the LBP step", differences, remedy="use an epsilon above 0, or detach the input")
+        return (differences < -lbp_margin).to(differences.dtype)
     return (epsilon - differences).mul_(0.5 / epsilon).clamp_(0, 1)
 
 
 @cache
-def ring_offsets(rings: tuple[tuple[float, ...], ...], n_directions: int, device: torch.device) -> Tensor:
+@torch.inference_mode(False)  # the cached tensor may later meet one that needs a gradient
+def ring_offsets(
+    rings: tuple[tuple[float, ...], ...], n_directions: int, device: torch.device, dtype: torch.dtype
+) -> Tensor:
     """The (dx, dy) of every first sample, then of every second sample: (2 * rings * directions, 2)."""
     angles = [2 * math.pi * k / n_directions for k in range(1, n_directions + 1)]
     first = [(r1, angle) for r1, _, _ in rings for angle in angles]
     second = [(r2, angle + math.radians(phase)) for _, r2, phase in rings for angle in angles]
     offsets = [(round(r * math.cos(angle), 9), round(r * math.sin(angle), 9)) for r, angle in first + second]
-    return torch.tensor(offsets, dtype=torch.float32, device=device)
+    return torch.tensor(offsets, dtype=dtype, device=device)
 
 
 @fused("numba", "triton")

@@ -12,7 +12,7 @@ def sample_around(images: Tensor, sizes: Tensor, points: Tensor, offsets: Tensor
     pixels, shapes, centres = images.numpy()[:, 0], sizes.numpy(), points.numpy()
     whole = np.floor(offsets.numpy())
     steps, fractions = whole.astype(np.int64), offsets.numpy() - whole
-    samples = np.empty((*points.shape[:2], len(offsets)), np.float32)
+    samples = np.empty((*points.shape[:2], len(offsets)), pixels.dtype)
     parallel_for(
         lambda row: _sample(pixels[row], shapes[row], centres[row], steps, fractions, samples[row]), range(len(images))
     )
@@ -28,7 +28,7 @@ def _sample(
     reach = np.abs(steps).max()
     flat_steps = steps[:, 1] * stride + steps[:, 0]
     across, down = fractions[:, 0].copy(), fractions[:, 1].copy()
-    corners = np.empty((4, len(steps)), np.float32)
+    corners = np.empty((4, len(steps)), image.dtype)
     for n in range(len(points)):
         x, y = points[n, 0], points[n, 1]
         if reach <= x < width - reach - 1 and reach <= y < height - reach - 1:

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ccm_gpu.ops.autograd import needs_gradient
 from ccm_gpu.ops.backend import fused
 from ccm_gpu.ops.canvas import by_size, checked_canvas
 from ccm_gpu.ops.setia.wavelet import filter_bank, wavelet_details
@@ -40,7 +41,7 @@ def salient_points(
 
     Returns:
         Points (B, N, 2) as int64 (x, y), and their saliency (B, N), strongest first. An image with fewer than N
-        points is filled up with (-1, -1) and saliency 0.
+        points is filled up with (-1, -1) and saliency 0. The saliency is float32, and carries its gradient.
 
     >>> image = torch.zeros(1, 1, 16, 16)
     >>> image[0, 0, 8, 8] = 1  # two levels see 1/2 and 1/4 of the dot; the gradient is largest beside it
@@ -54,11 +55,17 @@ def salient_points(
     if border < 2 or border % 2:  # the fused kernels work on cells of 2 x 2 pixels, and read their neighbours
         raise ValueError(f"border must be even and at least 2, not {border}")
     if wavelet == "haar":
-        keys = strongest_haar_keys(images, sizes, n_points, levels, threshold, border)
+        keys = strongest_haar_keys(images.detach(), sizes, n_points, levels, threshold, border)
     else:
-        keys = _strongest_keys(images, sizes, n_points, levels, threshold, border, wavelet)
+        keys = _strongest_keys(images.detach(), sizes, n_points, levels, threshold, border, wavelet)
     points = LAST - (torch.stack([keys, keys >> 16], dim=-1) & LAST)
-    return torch.where(keys[..., None] > 0, points, -1), (keys >> 32).int().view(torch.float32)
+    points, saliency = torch.where(keys[..., None] > 0, points, -1), (keys >> 32).int().view(torch.float32)
+    if needs_gradient(images):  # the keys hold only its bits, so it is computed again
+        for rows, group in by_size(images, sizes):
+            x, y = points[rows].unbind(2)
+            places = (y * group.shape[3] + x).clamp(min=0)
+            saliency[rows] = saliency_map(group, wavelet, levels, threshold).flatten(1).gather(1, places) * (x >= 0)
+    return points, saliency
 
 
 @fused("numba", "triton")
@@ -101,7 +108,7 @@ def saliency_map(images: Tensor, wavelet: str, levels: int, threshold: float) ->
         totals = magnitudes.flatten(2) + totals.gather(2, child)
         ends = ends.gather(2, child)
         started = torch.where(magnitudes.flatten(2) > threshold, totals, 0)
-        saliency.scatter_reduce_(1, ends.flatten(1), started.flatten(1), "amax")
+        saliency = saliency.scatter_reduce(1, ends.flatten(1), started.flatten(1), "amax")
         finer = magnitudes
     return saliency.view(n_images, height, width)
 

@@ -106,7 +106,7 @@ def _leading_keys(
 ) -> np.ndarray:
     """The keys of the strongest cells, in no order: at least `n_points` where there are so many, and few more."""
     bits = saliency.view(np.uint32)  # positive floats sort as their bits do
-    first = border // 2
+    first = max(border // 2, 0)  # known not to be negative, it spares the loops a check of each index
     # Count the cells wholly inside the border by their leading bits, to find a floor that enough of them reach.
     histogram = np.zeros(1 << 13, np.int32)
     for y in range(first, (height - border) // 2):

@@ -1,12 +1,15 @@
 """The codebook (Setia, section 2.3) and the words that it gives to descriptors.
 
-Descriptors and centres are bytes. Their distances are then exact in float32, so a word is the same on any device, in
-any batch and with any number of threads.
+A model's descriptors and centres are bytes. Their distances are then exact in float32, so a word is the same on any
+device, in any batch and with any number of threads.
 """
 
 import torch
 from torch import Tensor
 
+from ccm_gpu.ops.autograd import float_type, refuse_gradient
+
+N_SAMPLES = 18_000  # the descriptors that a codebook is fitted to
 EXACT_LENGTH = 2**23 // 255**2  # longer descriptors need float64 to stay exact
 
 
@@ -19,6 +22,7 @@ def kmeans(samples: Tensor, n_clusters: int, seed: int, n_iterations: int = 25) 
     """Centres (n_clusters, D) of samples (N, D), from random samples as the first centres."""
     import faiss
 
+    refuse_gradient("k-means", samples)
     if len(samples) <= n_clusters:  # too few to cluster: repeated centres simply never win
         padded = samples if len(samples) else samples.new_zeros(1, samples.shape[1])
         return padded[torch.arange(n_clusters) % len(padded)].float()
@@ -46,7 +50,24 @@ def nearest_words(descriptors: Tensor, centres: Tensor) -> Tensor:
     >>> nearest_words(torch.tensor([[0, 9], [5, 5]]), torch.tensor([[10, 0], [0, 10]]))
     tensor([1, 0])
     """
-    dtype = torch.float32 if centres.shape[1] <= EXACT_LENGTH else torch.float64
+    return _scores(descriptors.detach(), centres.detach()).min(-1).indices
+
+
+def soft_words(descriptors: Tensor, centres: Tensor, temperature: float) -> Tensor:
+    """Each descriptor's shares (..., K) in the centres: the softmax of `-squared distance / temperature`.
+
+    >>> soft_words(torch.tensor([[0.0], [0.5]]), torch.tensor([[0.0], [1.0]]), 1)  # 1 / (1 + exp(-1)) is 0.7311
+    tensor([[0.7311, 0.2689],
+            [0.5000, 0.5000]])
+    """
+    if not temperature > 0:
+        raise ValueError(f"temperature must be positive, not {temperature}")
+    return (_scores(descriptors, centres) / -temperature).softmax(-1)
+
+
+def _scores(descriptors: Tensor, centres: Tensor) -> Tensor:
+    """The squared distances (..., K), less each descriptor's squared length, which is the same for all centres."""
+    dtype = float_type(descriptors, centres) if centres.shape[1] <= EXACT_LENGTH else torch.float64
     centres = centres.to(dtype)
     scores = torch.addmm(centres.square().sum(1), descriptors.flatten(0, -2).to(dtype), centres.T, alpha=-2)
-    return scores.min(1).indices.view(descriptors.shape[:-1])
+    return scores.unflatten(0, descriptors.shape[:-1])

@@ -30,7 +30,8 @@ class PackedCounts(NamedTuple):
 def intersection_kernel(a: Tensor, b: Tensor) -> Tensor:
     """`sum_k min(a[i, k], b[j, k])` for a (M, D) and b (N, D), as (M, N).
 
-    Integers give the exact result, as int32 where every row's sum fits that and as int64 otherwise.
+    Integers give the exact result, as int32 where every row's sum fits that and as int64 otherwise. Floats carry
+    their gradient.
 
     >>> intersection_kernel(torch.tensor([[1, 300, 2]]), torch.tensor([[5, 280, 0], [0, 7, 7]]))
     tensor([[281,   9]], dtype=torch.int32)
@@ -51,7 +52,7 @@ def intersection_kernel(a: Tensor, b: Tensor) -> Tensor:
 
 def _aligned(rows: Tensor) -> Tensor:
     missing = -rows.shape[1] % ROW_ALIGNMENT
-    return functional.pad(rows.detach(), (0, missing)) if missing else rows.detach().contiguous()
+    return functional.pad(rows, (0, missing)) if missing else rows.contiguous()
 
 
 def pack_counts(counts: Tensor) -> PackedCounts:

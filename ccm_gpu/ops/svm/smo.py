@@ -8,6 +8,7 @@ Each problem is stated in the signed coefficients `beta = y * alpha`: maximise `
 import torch
 from torch import Tensor
 
+from ccm_gpu.ops.autograd import refuse_gradient
 from ccm_gpu.ops.backend import fused
 
 MIN_CURVATURE = 1e-12
@@ -26,6 +27,7 @@ def smo(
         gram: (n, n) float32, symmetric.
         lower, upper, beta, gradient: (P, n) float64.
     """
+    refuse_gradient("the SVM solver", gram, lower, upper, beta, gradient)
     diagonal = gram.diagonal()
     problems = torch.arange(len(beta), device=gram.device)
     unsolved = torch.ones_like(problems, dtype=torch.bool)
