@@ -123,7 +123,9 @@ def mirror(arguments: Any, words: list[str]) -> None:
                 Image.fromarray(pixels[top:-top, left:-left]).save(paths[number], compress_level=1)
                 Image.fromarray(pixels[top:-top, left:-left][:, ::-1]).save(paths[count + number], compress_level=1)
             twins = replace(
-                real.subset([*range(count)] * 2), images=paths, targets={"label": Column(["real"] * count + ["mirror"] * count)}
+                real.subset([*range(count)] * 2),
+                images=paths,
+                targets={"label": Column(["real"] * count + ["mirror"] * count)},
             )
             return [name, count, error_of(run("crossval", write_data(twins, Path(folder, "twins.csv")), *words))]
 

@@ -37,7 +37,10 @@ def audit(data: Dataset, folder: Path, words: list[str]) -> None:
         for number in changed:
             labels[number] = rng.choice(choices[labels[number]])
         metrics = run(
-            "audit", write_data(replace(data, targets={"label": Column(labels)}), folder / "noisy.csv"), *words, tables=["suspects"]
+            "audit",
+            write_data(replace(data, targets={"label": Column(labels)}), folder / "noisy.csv"),
+            *words,
+            tables=["suspects"],
         )
         top = {Path(suspect["path"]) for suspect in metrics["suspects"][: len(changed)]}
         found = len(top & {data.images[number] for number in changed})

@@ -11,9 +11,11 @@ import openpyxl
 import pydicom
 import pytest
 import yaml
+from PIL import Image
 
 from ccm_gpu import cli
 from ccm_gpu.cli.methods import compose, config_names
+from ccm_gpu.data.phantoms import write_phantoms
 from ccm_gpu.features.registry import BUILT_IN
 
 ROOT = Path(__file__).parents[1]
@@ -73,6 +75,29 @@ def test_commands_parse_and_links_lead_somewhere(page):
         assert file.exists(), target
         headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE) if anchor else [""]
         assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize("page", ["docs/own-cue.md", "docs/concepts.md"])
+def test_the_pages_for_researchers(page, textures, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("ccm_gpu.features.registry._added", {})
+    monkeypatch.setattr("ccm_gpu.data.phantoms._IMAGES_PER_PART", {"train": 8, "test": 4})
+    write_phantoms(Path("runs/demo/phantoms"), seed=0)
+    code = blocks(page, "python")
+    exec("".join(code), {"__name__": "__main__"})
+    printed = capsys.readouterr().out
+    if page == "docs/own-cue.md":
+        assert code[0].count("\n") < 30 and Image.open("vectors.png").width > 300
+        assert all(float(error) < 0.7 for error in re.findall(r"error (\S+)", printed)) and printed.count("error") == 3
+    else:
+        assert "chest" in printed.splitlines()[-1]
+
+
+def test_a_methods_file_shows_the_defaults_of_its_cues():
+    for name in ("ccm", "fusion", "nctu2", "nearest", "pretrained"):
+        shown = yaml.safe_load((ROOT / f"configs/method/{name}.yaml").read_text())
+        sections = {cue: values for cue, values in shown.items() if cue in BUILT_IN}
+        assert sections and all(values.items() <= vars(BUILT_IN[cue]()).items() for cue, values in sections.items())
 
 
 def test_the_settings_page_has_every_key_and_its_default():

@@ -23,7 +23,6 @@ from ccm_gpu.data.images.reader import ImageSource
 from ccm_gpu.errors import NoPicture, require, summarised
 from ccm_gpu.features.copies import find_originals
 from ccm_gpu.features.extractor import STREAMED_AT_ONCE, Described
-from ccm_gpu.learning.labels import Count
 from ccm_gpu.learning.splits import linked_groups
 from ccm_gpu.learning.target import Target
 from ccm_gpu.ops.backend import resolve_device
@@ -122,7 +121,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
 
     def decision_function(self, X: Iterable[ImageSource]) -> Any:
         def values(target: Target, scores: Tensor) -> np.ndarray:
-            return decision_values(scores) if target.count is Count.ONE else scores.numpy()
+            return scores[:, : len(target.classes)].numpy() if target.rule.is_set else decision_values(scores)
 
         return _one_or_all(self._for_each_target(X, values))
 
@@ -155,7 +154,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
     def _for_each_target(self, X: Iterable[ImageSource], result: Callable[[Target, Tensor], np.ndarray]) -> list:
         chunks = [self.model_.scores(described) for described in self._described(X)]
         return [
-            result(target, torch.cat([torch.empty(0, len(target.classes)), *(chunk[number] for chunk in chunks)]))
+            result(target, torch.cat([torch.empty(0, len(target.scorer.bias)), *(chunk[number] for chunk in chunks)]))
             for number, target in enumerate(self.model_.targets)
         ]
 
@@ -176,7 +175,7 @@ def _one_or_all(results: list) -> Any:
 
 def _predicted(target: Target, scores: Tensor) -> np.ndarray:
     chosen, classes = target.verdict(scores).chosen.numpy(), np.array(target.classes)
-    if target.count is Count.ONE:
+    if not target.rule.is_set:
         return classes[chosen.argmax(1)]
     return np.array([set(classes[row].tolist()) for row in chosen], dtype=object)
 

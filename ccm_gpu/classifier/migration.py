@@ -33,6 +33,7 @@ def _from_format_1(old: Header, tensors: Arrays) -> tuple[Header, Arrays]:
     """It had one target, with one class an image."""
     for pattern, new_name in _FORMAT_1_TENSORS.items():
         tensors = {re.sub(f"^{pattern}", new_name, name): values for name, values in tensors.items()}
+    tensors["targets/0/combinations"] = torch.zeros(0, len(old["classes"]), dtype=torch.bool)
     if old["sharpness"] is not None:
         tensors["targets/0/link/sharpness"] = torch.tensor([old["sharpness"]], dtype=torch.float64)
         # It kept a confidence for each training image, up to a thousand.
@@ -40,7 +41,7 @@ def _from_format_1(old: Header, tensors: Arrays) -> tuple[Header, Arrays]:
     if "pretrained" in old["method"]:
         old["method"]["pretrained"] |= _FORMAT_1_NETWORK
     heads = [head | {"support": number} for number, head in enumerate(old["heads"])]
-    target = {"name": "label", "classes": old["classes"], "count": "one", "separator": "|", "synonyms": {}}
+    target = {"name": "label", "classes": old["classes"], "n_labels": "one", "separator": "|", "synonyms": {}}
     return {
         "method": old["method"],
         "solver": old["solver"],

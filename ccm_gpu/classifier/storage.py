@@ -23,7 +23,7 @@ from ccm_gpu.features.encoder import Encoder
 from ccm_gpu.features.registry import known_cues
 from ccm_gpu.learning.calibration import Calibration, link_for
 from ccm_gpu.learning.heads import Head, Scorer, Support, Term
-from ccm_gpu.learning.labels import Count
+from ccm_gpu.learning.labels import Count, Rule
 from ccm_gpu.learning.target import Target
 from ccm_gpu.ops.svm.intersection import PackedCounts
 from ccm_gpu.runtime.atomic import replacing
@@ -106,7 +106,7 @@ def flatten(model: Model) -> tuple[Header, Arrays]:
             put(f"cues/{cue}/{number}", state)
     for number, target in enumerate(model.targets):
         heads = []
-        put(f"targets/{number}", {"bias": target.scorer.bias})
+        put(f"targets/{number}", {"bias": target.scorer.bias, "combinations": target.rule.combinations})
         for place, head in enumerate(target.scorer.heads):
             rows = head.support.prepared(head.term.part, head.term.kernel)
             support = supports.setdefault(head.support, len(supports))
@@ -116,7 +116,9 @@ def flatten(model: Model) -> tuple[Header, Arrays]:
         if target.calibration:
             put(f"targets/{number}/link", target.calibration.link._asdict())
             put(f"targets/{number}/risk", {name: getattr(target.calibration, name) for name in Calibration._fields[1:]})
-        targets.append({key: getattr(target, key) for key in TARGET_KEYS} | {"count": target.count, "heads": heads})
+        targets.append(
+            {key: getattr(target, key) for key in TARGET_KEYS} | {"n_labels": target.rule.n_labels, "heads": heads}
+        )
     return {"method": model.method.to_config(), "solver": model.solver, "cues": cues, "targets": targets}, tensors
 
 
@@ -130,14 +132,15 @@ def restore(header: Header, tensors: Arrays, device: torch.device) -> Model:
         return Support(stored["vectors"] if "vectors" in stored else _checked(PackedCounts(**stored)))
 
     def target(prefix: str, own: Header) -> Target:
-        heads, count, coefficients = [], Count(own["count"]), under(f"{prefix}/heads/")
+        heads, coefficients = [], under(f"{prefix}/heads/")
+        rule = Rule(Count(own["n_labels"]), tensors[f"{prefix}/combinations"])
         for place, head in enumerate(own["heads"]):
             term = Term(head["cue"], head["part"], Kernel(**head["kernel"]), head["weight"])
             heads.append(Head(term, head["scale"], support(head["support"]), coefficients[str(place)]))
         scorer = Scorer(heads, tensors[f"{prefix}/bias"].to(device), nearest=header["solver"] == "nearest")
         link, risk = (under(f"{prefix}/{part}/", torch.device("cpu")) for part in ("link", "risk"))
-        calibration = Calibration(link_for(count)(**link), **risk) if link else None
-        return Target(count=count, scorer=scorer, calibration=calibration, **{key: own[key] for key in TARGET_KEYS})
+        calibration = Calibration(link_for(rule)(**link), **risk) if link else None
+        return Target(rule=rule, scorer=scorer, calibration=calibration, **{key: own[key] for key in TARGET_KEYS})
 
     method, describers, encoders = Method.from_config(header["method"]), {}, {}
     for name, constants in header["cues"].items():

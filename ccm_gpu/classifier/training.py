@@ -18,7 +18,7 @@ from ccm_gpu.learning.problem import Problem
 from ccm_gpu.learning.solvers import Grams
 from ccm_gpu.learning.splits import stratified_folds
 from ccm_gpu.learning.target import Target
-from ccm_gpu.learning.tuning import Mix, search, starting_mix
+from ccm_gpu.learning.tuning import Mix, is_clear_gain, search, starting_mix
 from ccm_gpu.runtime.cache import NO_CACHE, Cache
 from ccm_gpu.runtime.rows import sample_rows
 from ccm_gpu.svm.exact import DEFAULT_C
@@ -85,10 +85,22 @@ def _learn(
             problem = replace(problem, weights=weights * ~torch.isin(images.source, suspects))
     if method.tune:
         rows, scores = problem.out_of_fold(solver, [mix.cost], n_folds=1 if is_costly else None)
+        if _combinations_harm(scores[0], labels.subset(rows)):
+            problem = replace(problem, labels=labels.with_combinations(at_most=0))
+            return _learn(method, images, problem, terms, groups, None)
         calibration = Calibration.fit(scores[0], labels.subset(rows), groups[rows])
     return Target(
-        labels.name, labels.classes, labels.count, solver.fit(problem.weights, mix.cost), mix.cost, calibration
+        labels.name, labels.classes, labels.rule, solver.fit(problem.weights, mix.cost), mix.cost, calibration
     )
+
+
+def _combinations_harm(scores: Tensor, labels: Labels) -> bool:
+    """Whether the yeses and noes alone are clearly more often right, as they are for labels that go together freely."""
+    if not len(labels.rule.combinations):
+        return False
+    rules = (labels.with_combinations(at_most=0).rule, labels.rule)
+    alone, both = ((rule.choose(scores) != labels.truth).any(1).double() for rule in rules)
+    return is_clear_gain(both - alone)
 
 
 def _untuned_terms(method: Method, images: TrainingSet, solver: str) -> tuple[Term, ...]:
@@ -109,7 +121,7 @@ def _problem(
     known, folds = labels.known, torch.full_like(groups, -1)
     if method.tune or cleans:
         folds[known] = stratified_folds(labels.numbers[known], groups[known], method.inner_folds, method.seed)
-    labels, folds = labels.subset(images.source), folds[images.source]
+    labels, folds = labels.with_combinations().subset(images.source), folds[images.source]
     weights = labels.known.double()
     if method.svm.balanced:
         _, kinds, sizes = labels.numbers[labels.known].unique(return_inverse=True, return_counts=True)

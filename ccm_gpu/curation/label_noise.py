@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ccm_gpu.learning.labels import Count, Labels
+from ccm_gpu.learning.labels import Labels
 
 # These hold each class near the common fit, and changes near uniform, until many images say otherwise.
 SHARPNESS_PENALTY, OFFSET_PENALTY, MIX_UP_PENALTY = 2.0, 0.1, 2.5
@@ -14,9 +14,9 @@ BOUNDS = ((0, 6), (-6, 0))
 
 def chance_wrong(scores: Tensor, labels: Labels) -> Tensor:
     """The chance that each image's label is wrong or, for a set, that any of its yeses and noes is."""
-    if labels.count is Count.ONE:
+    if not labels.rule.is_set:
         return _chance_changed(scores, labels.numbers)
-    columns = zip(scores.T, labels.truth.T, strict=True)
+    columns = zip(scores.T[: len(labels.classes)], labels.truth.T, strict=True)
     return 1 - torch.stack([1 - _chance_changed(torch.stack([-x, x], 1), yes.long()) for x, yes in columns]).prod(0)
 
 

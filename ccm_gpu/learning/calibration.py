@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ccm_gpu.learning.labels import Count, Labels
+from ccm_gpu.learning.labels import Labels, Rule
 from ccm_gpu.learning.metrics import design_effect, risk_coverage
 
 SHARPNESS_RANGE = (0.01, 200.0)
@@ -34,12 +34,12 @@ class Softmax(NamedTuple):
         correction = _logistic(inputs, scores.argmax(1) == labels.numbers, odds)
         return cls(torch.tensor([sharpness], dtype=torch.float64), correction)
 
-    def decide(self, scores: Tensor, count: Count) -> tuple[Tensor, Tensor, Tensor]:
+    def chances(self, scores: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
         inputs, _ = _best_class(scores, float(self.sharpness))
         lead = self.sharpness * (inputs[:, 0] - inputs[:, 1])
         shift = (inputs * self.correction).sum(1).clamp(min=-0.99 * lead)  # the best class stays the best
         logits = (self.sharpness * scores.double()).scatter_add_(1, scores.argmax(1)[:, None], shift[:, None])
-        return count.choose(scores), logits.softmax(1), logits.softmax(1).amax(1)
+        return logits.softmax(1), logits.softmax(1).amax(1)
 
 
 class YesOrNo(NamedTuple):
@@ -49,33 +49,33 @@ class YesOrNo(NamedTuple):
 
     @classmethod
     def fit(cls, scores: Tensor, labels: Labels) -> "YesOrNo":
-        sharpness, _ = fit_sharpness(*as_yes_or_no(scores, labels.truth))
+        scores = scores[:, : len(labels.classes)]
+        sharpness, _ = fit_sharpness(*_as_yes_or_no(scores, labels.truth))
         inputs, own = functional.pad(scores.double(), (0, 1), value=1), torch.eye(scores.shape[1] + 1)[:, :-1].double()
         corrections = [
             _logistic(inputs, truth, sharpness * x) for x, truth in zip(scores.T, labels.truth.T, strict=True)
         ]
         return cls(sharpness * own + torch.stack(corrections, dim=1))
 
-    def decide(self, scores: Tensor, count: Count) -> tuple[Tensor, Tensor, Tensor]:
-        odds = functional.pad(scores.double(), (0, 1), value=1) @ self.factors
-        chosen = count.choose(odds)
-        return chosen, odds.sigmoid(), torch.where(chosen, odds, -odds).sigmoid().prod(1)
+    def chances(self, scores: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
+        odds = functional.pad(scores[:, : chosen.shape[1]].double(), (0, 1), value=1) @ self.factors
+        return odds.sigmoid(), torch.where(chosen, odds, -odds).sigmoid().prod(1)
 
 
-def link_for(count: Count) -> type[Softmax] | type[YesOrNo]:
-    return Softmax if count is Count.ONE else YesOrNo
+def link_for(rule: Rule) -> type[Softmax] | type[YesOrNo]:
+    return YesOrNo if rule.is_set else Softmax
 
 
 class Calibration(NamedTuple):
-    link: Softmax | YesOrNo  # its `decide` gives the chosen labels, the probabilities and the confidence
+    link: Softmax | YesOrNo  # its `chances` are those of each label, and that of the chosen ones being right
     confidences: Tensor  # falling
     risks: Tensor  # the out-of-fold error among the images at least that confident
     n_independent: Tensor  # how many independent images the out-of-fold ones are worth
 
     @classmethod
     def fit(cls, scores: Tensor, labels: Labels, groups: Tensor) -> "Calibration":
-        link = link_for(labels.count).fit(scores, labels)
-        chosen, _, confidence = link.decide(scores, labels.count)
+        link, chosen = link_for(labels.rule).fit(scores, labels), labels.rule.choose(scores)
+        _, confidence = link.chances(scores, chosen)
         correct = (chosen == labels.truth).all(1).numpy()
         confidences, _, risks = risk_coverage(confidence.numpy(), correct)
         n_independent = len(correct) / design_effect(correct, groups.numpy())
@@ -122,16 +122,17 @@ def _doubt(labels: Tensor) -> float:
     return 1 / (len(labels) + 2)
 
 
-def as_yes_or_no(scores: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
+def _as_yes_or_no(scores: Tensor, truth: Tensor) -> tuple[Tensor, Tensor]:
     """Each of the N x K labels as an image of its own, with the scores (N K, 2) of no and yes, and its class."""
     return functional.pad(scores.reshape(-1, 1), (1, 0)), truth.flatten().long()
 
 
 def log_losses(scores: Tensor, labels: Labels) -> Tensor:
     """Each image's log-loss, at the sharpness that suits these scores best."""
-    if labels.count is Count.ONE:
-        return fit_sharpness(scores, labels.numbers)[1]
-    return fit_sharpness(*as_yes_or_no(scores, labels.truth))[1].view(scores.shape).sum(1)
+    rivals = labels.rule.rivals
+    if scores[:, rivals].shape[1]:
+        return fit_sharpness(scores[:, rivals], labels.columns[:, rivals].byte().argmax(1))[1]
+    return fit_sharpness(*_as_yes_or_no(scores, labels.truth))[1].view(scores.shape).sum(1)
 
 
 def fit_sharpness(scores: Tensor, labels: Tensor) -> tuple[float, Tensor]:

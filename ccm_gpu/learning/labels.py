@@ -1,14 +1,21 @@
-"""The labels of one target: one class an image, or a set of labels that are each yes or no."""
+"""The labels of one target: one class an image, or a set of labels that are each yes or no.
+
+A set also gets a machine for each combination that occurs, if those are few. "Two views on one film" is easier to
+recognise than each of the views is, so the best combination is more often exactly right than the yeses and noes are.
+"""
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+
+MOST_COMBINATIONS = 100
+CLEAR_SCORE = 0.25  # a combination that training never saw is predicted if each of its yeses and noes is this clear
 
 
 class Count(StrEnum):
@@ -18,17 +25,44 @@ class Count(StrEnum):
     SOME = "some"  # one or more
     ANY = "any"
 
-    def choose(self, evidence: Tensor) -> Tensor:
-        """The labels (N, K) that `evidence` speaks for: the best one and, in a set, those above 0."""
-        best = functional.one_hot(evidence.argmax(1), evidence.shape[1]).bool()
-        return best if self is Count.ONE else (evidence > 0) | (best & (self is Count.SOME))
+
+class Rule(NamedTuple):
+    """How scores become labels. The scores have a column for each of K labels, then one for each combination."""
+
+    n_labels: Count
+    combinations: Tensor  # (M, K)
+
+    @property
+    def is_set(self) -> bool:
+        return self.n_labels is not Count.ONE
+
+    @property
+    def rivals(self) -> slice:
+        """The columns of which exactly one is true. A set without combinations has none."""
+        return slice(self.combinations.shape[1] if self.is_set else 0, None)
+
+    def choose(self, scores: Tensor) -> Tensor:
+        """The predicted labels (N, K)."""
+        own = scores[:, : self.combinations.shape[1]]
+        best = functional.one_hot(own.argmax(1), own.shape[1]).bool()
+        if not self.is_set:
+            return best
+        yeses = (own > 0) | (best & (self.n_labels is Count.SOME))
+        if not len(self.combinations):
+            return yeses
+        is_new = ~self.matches(yeses).any(1) & (torch.where(yeses, own, -own).amin(1) > CLEAR_SCORE)
+        return torch.where(is_new[:, None], yeses, self.combinations[scores[:, self.rivals].argmax(1)])
+
+    def matches(self, sets: Tensor) -> Tensor:
+        """(N, M): whether each set of labels is each combination."""
+        return (sets.float() * 2 - 1) @ (self.combinations.float() * 2 - 1).T == sets.shape[1]
 
 
 @dataclass(frozen=True)
 class Labels:
     name: str
     classes: list
-    count: Count
+    rule: Rule
     truth: Tensor  # (n, K): whether each image has each label
     known: Tensor  # (n,): an image may lack its labels for this target
 
@@ -48,13 +82,13 @@ class Labels:
         truth[tuple(torch.tensor(places, dtype=torch.long).view(-1, 2).T)] = True
         known = torch.tensor([cell is not None for cell in cells], dtype=torch.bool)
         count = Count.ONE if not is_set else Count.SOME if truth[known].any(1).all() else Count.ANY
-        return cls(name, classes, count, truth, known)
+        return cls(name, classes, Rule(count, truth[:0].clone()), truth, known)
 
     @cached_property
     def numbers(self) -> Tensor:
         """A number for each image's class, or for its combination of labels; -1 where it is not known."""
         rows = self.truth.byte()
-        return torch.where(self.known, rows.argmax(1) if self.count is Count.ONE else _row_numbers(rows), -1)
+        return torch.where(self.known, _row_numbers(rows) if self.rule.is_set else rows.argmax(1), -1)
 
     def subset(self, rows: Tensor) -> Self:
         return replace(self, truth=self.truth[rows], known=self.known[rows])
@@ -62,7 +96,20 @@ class Labels:
     def occurring(self) -> Self:
         """Without the classes that no image has."""
         kept = self.truth.any(0).nonzero()[:, 0]
-        return replace(self, classes=[self.classes[column] for column in kept.tolist()], truth=self.truth[:, kept])
+        classes, truth = [self.classes[column] for column in kept.tolist()], self.truth[:, kept]
+        return replace(self, classes=classes, truth=truth, rule=self.rule._replace(combinations=truth[:0].clone()))
+
+    def with_combinations(self, at_most: int = MOST_COMBINATIONS) -> Self:
+        """With the combinations that occur, or with none if there are more than `at_most`."""
+        found = self.truth[self.known].unique(dim=0) if self.rule.is_set else self.truth[:0]
+        return replace(
+            self, rule=self.rule._replace(combinations=found if 1 < len(found) <= at_most else found[:0].clone())
+        )
+
+    @cached_property
+    def columns(self) -> Tensor:
+        """(n, K + M): what each machine is to say of each image."""
+        return torch.cat([self.truth, self.rule.matches(self.truth)], dim=1) if self.rule.is_set else self.truth
 
 
 def joint_numbers(targets: Sequence[Labels]) -> Tensor:

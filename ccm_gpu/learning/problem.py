@@ -8,7 +8,7 @@ from torch import Tensor
 
 from ccm_gpu.features.encoder import Encodings, subset
 from ccm_gpu.learning.heads import Term
-from ccm_gpu.learning.labels import Count, Labels
+from ccm_gpu.learning.labels import Labels
 from ccm_gpu.learning.settings import SVMSettings
 from ccm_gpu.learning.solvers import SOLVERS, Grams, Solver
 from ccm_gpu.runtime.progress import timed
@@ -34,8 +34,8 @@ class Problem:
         return Problem(self.svm, self.seed, labels, weights, folds, self.is_real[rows], encodings, refitted, grams)
 
     def solver(self, kind: str, terms: Sequence[Term]) -> Solver:
-        signs = self.labels.truth.T.to(self.encodings[terms[0].cue].device).double().contiguous() * 2 - 1
-        return SOLVERS[kind](self.svm, self.encodings, terms, signs, self.labels.count, self.grams, self.seed)
+        signs = self.labels.columns.T.to(self.encodings[terms[0].cue].device).double().contiguous() * 2 - 1
+        return SOLVERS[kind](self.svm, self.encodings, terms, signs, self.labels.rule.is_set, self.grams, self.seed)
 
     def out_of_fold(self, solver: Solver, costs: Sequence[float], n_folds: int | None = None) -> tuple[Tensor, Tensor]:
         """The real rows of the first `n_folds` folds, and their scores (costs, rows, K) when their fold is held out."""
@@ -46,10 +46,11 @@ class Problem:
             parts = [(replace(solver, encodings=self.refitted[int(f)]), (self.folds == f)[None]) for f in folds]
         with timed("tune"):
             scores = torch.stack([own.held_out_scores(held, self.weights, costs) for own, held in parts]).sum(0)
-        for mask in masks if self.labels.count is Count.ONE else ():
+        rivals = self.labels.rule.rivals
+        for mask in masks if scores[..., rivals].numel() else ():
             # A class without examples must not win. Its images stay as errors, or confidence would be too high.
-            learned, own = self.labels.truth[~mask & (self.weights > 0)].any(0), scores[:, mask]
+            learned, own = self.labels.columns[~mask & (self.weights > 0), rivals].any(0), scores[:, mask, rivals]
             lowest = torch.where(learned, own, torch.inf).amin(2, keepdim=True) - 0.01
-            scores[:, mask] = torch.where(learned, own, own.minimum(lowest))
+            scores[:, mask, rivals] = torch.where(learned, own, own.minimum(lowest))
         rows = (self.is_real & masks.any(0)).nonzero()[:, 0]
         return rows, scores[:, rows]

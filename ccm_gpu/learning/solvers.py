@@ -11,7 +11,6 @@ from torch import Tensor
 from ccm_gpu.features.encoder import Encoding, Encodings, subset
 from ccm_gpu.learning.feature_map import N_LANDMARKS, FeatureMap
 from ccm_gpu.learning.heads import Head, Scorer, Support, Term, decision_values
-from ccm_gpu.learning.labels import Count
 from ccm_gpu.learning.settings import SVMSettings
 from ccm_gpu.runtime.progress import timed
 from ccm_gpu.runtime.rows import Arrays, Rows
@@ -48,7 +47,7 @@ class Solver(ABC):
     encodings: Encodings
     terms: Sequence[Term]
     signs: Tensor  # (K, n), on the device: 1 where the row is of that class, else -1
-    count: Count
+    is_set: bool
     grams: Grams
     seed: int
 
@@ -96,7 +95,7 @@ class ExactSolver(Solver):
 class NearestSolver(Solver):
     def fit(self, weights: Tensor, cost: float) -> Scorer:
         (term,) = self.terms
-        votes = self.signs.clamp(min=0) if self.count is Count.ONE else self.signs
+        votes = self.signs if self.is_set else self.signs.clamp(min=0)
         head = Head(term, 1.0, self.encodings[term.cue], votes * (weights > 0).to(votes.device))
         return Scorer([head], self.signs.new_zeros(len(self.signs)), nearest=True)
 

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ccm_gpu.learning.calibration import Calibration
 from ccm_gpu.learning.heads import Scorer
-from ccm_gpu.learning.labels import Count
+from ccm_gpu.learning.labels import Rule
 
 
 class Verdict(NamedTuple):
@@ -20,7 +20,7 @@ class Verdict(NamedTuple):
 class Target:
     name: str
     classes: list
-    count: Count
+    rule: Rule
     scorer: Scorer
     cost: float
     calibration: Calibration | None
@@ -28,6 +28,5 @@ class Target:
     synonyms: dict[str, str] = field(default_factory=dict)  # the class of each DICOM code, and of its other meanings
 
     def verdict(self, scores: Tensor) -> Verdict:
-        if self.calibration is None:
-            return Verdict(self.count.choose(scores))
-        return Verdict(*self.calibration.link.decide(scores, self.count))
+        chosen = self.rule.choose(scores)
+        return Verdict(chosen, *self.calibration.link.chances(scores, chosen)) if self.calibration else Verdict(chosen)

@@ -30,10 +30,11 @@ class Mix(NamedTuple):
     losses: Tensor = torch.zeros(0)  # each image's
 
     def beats(self, other: "Mix") -> bool:
-        gains = other.losses - self.losses
-        return len(gains) > 1 and bool(
-            gains.mean() > max(STANDARD_ERRORS * gains.std() / len(gains) ** 0.5, LEAST_GAIN)
-        )
+        return is_clear_gain(other.losses - self.losses)
+
+
+def is_clear_gain(gains: Tensor) -> bool:
+    return len(gains) > 1 and bool(gains.mean() > max(STANDARD_ERRORS * gains.std() / len(gains) ** 0.5, LEAST_GAIN))
 
 
 Trial = Callable[[tuple[Term, ...], Sequence[float]], list[Mix]]  # cross-validates the terms at each C

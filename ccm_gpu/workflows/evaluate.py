@@ -8,7 +8,6 @@ from torch import Tensor
 from ccm_gpu.classifier.model import Model
 from ccm_gpu.data.datasets.dataset import Column, Dataset
 from ccm_gpu.data.datasets.labels import label_key
-from ccm_gpu.learning.labels import Count
 from ccm_gpu.learning.target import Target
 from ccm_gpu.runtime.rows import Rows
 from ccm_gpu.workflows.grouping import group_images
@@ -49,8 +48,8 @@ def model_for_data(job: Job) -> Model:
     """Open the model, and let the job read DATA with the model's targets and separator unless others are given."""
     arguments = job.arguments
     model = with_targets(open_model(job), arguments.labels)
-    names = [target.name for target in model.targets if len(model.targets) > 1 or target.count is not Count.ONE]
-    separator = next((target.separator for target in model.targets if target.count is not Count.ONE), None)
+    names = [target.name for target in model.targets if len(model.targets) > 1 or target.rule.is_set]
+    separator = next((target.separator for target in model.targets if target.rule.is_set), None)
     labels = arguments.labels or (names if names != ["label"] else ())
     job.arguments = replace(arguments, labels=labels, label_separator=arguments.label_separator or separator)
     return model
@@ -74,4 +73,4 @@ def _in_terms_of(target: Target, column: Column) -> Column:
     names |= {label: by_key[label_key(text)] for text, label in column.synonyms.items() if label_key(text) in by_key}
     names |= {label: label for label in target.classes}
     cells = [labels and target.separator.join(sorted({names[x] for x in labels})) for labels in column.sets]
-    return Column([cell or None for cell in cells], None if target.count is Count.ONE else target.separator)
+    return Column([cell or None for cell in cells], target.separator if target.rule.is_set else None)

@@ -15,7 +15,7 @@ def explain(job: Job) -> None:
     model = with_targets(model, names or known[:1])
     path, described = describe_query(job, model)
     (target,), ((scores,),) = model.targets, model.scores(described)
-    column, probabilities = int(scores.argmax()), target.verdict(scores[None]).probabilities
+    column, probabilities = int(scores[: len(target.classes)].argmax()), target.verdict(scores[None]).probabilities
     title = f"{target.name}: " * (len(known) > 1) + f"{target.classes[column]}: decision value {scores[column]:.2f}"
     title += "" if probabilities is None else f", confidence {probabilities[0, column]:.2f}"
     image = working_image(model, path)

@@ -10,7 +10,6 @@ from torch import Tensor
 from ccm_gpu.classifier.model import Model
 from ccm_gpu.data.output import write_csv, write_rows
 from ccm_gpu.errors import UserError
-from ccm_gpu.learning.labels import Count
 from ccm_gpu.workflows.job import Job
 from ccm_gpu.workflows.run.folder import claim_output_file
 from ccm_gpu.workflows.run.predictions import TOO_FEW_TO_PASS, column_name, decide, prediction_columns
@@ -21,7 +20,7 @@ def predict(job: Job) -> None:
     """Label every readable file. The others get a row with the reason, and end the command with an error."""
     out, target_error = job.arguments.out, job.settings.review.target_error
     model, files = open_model(job), NamedFiles(job)
-    fields = [prediction_columns(one.classes, one.count is not Count.ONE, target_error) for one in model.targets]
+    fields = [prediction_columns(one.classes, one.rule.is_set, target_error) for one in model.targets]
     columns = []
     for target, own in zip(model.targets, fields, strict=True):
         columns += [column_name(field, target.name, len(fields)) for field in own]

@@ -32,7 +32,7 @@ def train(job: Job, scored_on: str = "test images") -> Figures:
         test, described = describe_data(job, job.method.reader(job.device), test)
     model, data, identity, grouping = _fit(job, data.subset([row for row, x in enumerate(data.labels) if x]))
 
-    chunks = [[torch.empty(0, len(target.classes)) for target in model.targets]]
+    chunks = [[torch.empty(0, len(target.scorer.bias)) for target in model.targets]]
     chunks += map(model.scores, described.chunks() if described else ())
     results = results_on(job, model, test, [*map(torch.cat, zip(*chunks, strict=True))])
     digest, figures = data_digest(data, identity), Figures(n_training_images=len(data.images))

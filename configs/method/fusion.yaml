@@ -10,3 +10,22 @@ defaults:
 name: fusion
 svm:
   centred: true
+steered: # gradient descriptors, each turned to its own direction
+  crop: true # to the exposed field
+  sides: [180, 128, 92, 64] # the scales, in pixels
+  n_pairs: 96 # mirror pairs of words
+  n_components: 48 # of a descriptor
+upright: # the same descriptors as they lie
+  crop: true
+  sides: [180, 128, 92, 64]
+  n_pairs: 48
+  n_components: 48
+relational: # Setia's relational features on a dense grid
+  crop: true
+  sides: [128, 64]
+  n_pairs: 32
+  n_components: 24
+  epsilon: 0.1
+layout: # a coarse grid of gradient directions
+  n_cells: 8
+# The cue ccm has the values that ccm.yaml shows.

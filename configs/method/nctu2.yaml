@@ -4,3 +4,6 @@ defaults:
   - /cue/nctu
 
 name: nctu2
+nctu:
+  features: [facade, histogram, coherence, correlogram, gabor]
+  coherence_classes: 8

@@ -6,3 +6,5 @@ defaults:
 name: nctu3
 svm:
   kernel: poly
+nctu:
+  features: [facade, histogram, coherence, correlogram, gabor]

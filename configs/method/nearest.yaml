@@ -6,3 +6,5 @@ defaults:
 name: nearest
 svm:
   solver: nearest
+thumbnail:
+  side: 32

@@ -6,3 +6,6 @@ defaults:
 name: pretrained
 svm:
   centred: true
+pretrained: # its size and normalisation are the network's own
+  backbone: facebook/dinov2-small
+  patch_words: 0

@@ -1,5 +1,6 @@
 import pickle
 
+import hydra
 import numpy as np
 import pytest
 import torch
@@ -153,3 +154,10 @@ def test_scikit_learn_checks_that_need_no_vectors(check):
 def test_senseless_settings_are_refused_by_name(name, params, named):
     with pytest.raises(ccm_gpu.UserError, match=named):
         ccm_gpu.make_classifier(name, **params)
+
+
+def test_a_callers_own_hydra_app_is_left_as_it_was(tmp_path):
+    (tmp_path / "own.yaml").write_text("answer: 42\n")
+    with hydra.initialize_config_dir(str(tmp_path), version_base="1.2"):
+        assert ccm_gpu.make_classifier("ccm").method.name == "ccm"
+        assert hydra.compose("own").answer == 42 and str(hydra.version.getbase()) == "1.2"

@@ -1,3 +1,5 @@
+import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +9,8 @@ import torch
 from safetensors import safe_open
 
 import ccm_gpu
-from ccm_gpu.classifier.storage import load_model
+from ccm_gpu.classifier.storage import _checksum, load_model
+from ccm_gpu.features.cues.fisher import SteeredCue
 
 
 @pytest.fixture(scope="module")
@@ -92,3 +95,35 @@ def test_a_sound_file_is_not_blamed_for_the_device_or_an_argument(saved, monkeyp
     monkeypatch.setattr("torch.Tensor.to", move)
     with pytest.raises(torch.OutOfMemoryError):
         load_model(saved, torch.device("cuda", 0))
+
+
+def rewritten(path, new_path, change):
+    with safe_open(path, "pt") as file:
+        metadata = file.metadata()
+    header, tensors = json.loads(metadata["model"]), safetensors.torch.load_file(path)
+    change(header)
+    text = json.dumps(header)
+    safetensors.torch.save_file(tensors, new_path, metadata | {"model": text, "checksum": _checksum(text, tensors)})
+    return new_path
+
+
+def test_a_file_that_is_older_than_a_setting_opens(saved, textures, tmp_path):
+    def forget(header):
+        del header["method"]["inner_folds"], header["method"]["svm"]["balanced"], header["method"]["ccm"]["fuzzy"]
+
+    older = ccm_gpu.load(rewritten(saved, tmp_path / "older", forget))
+    np.testing.assert_array_equal(older.predict_proba(textures[0]), ccm_gpu.load(saved).predict_proba(textures[0]))
+    with pytest.raises(ccm_gpu.UserError, match=r"ccm\.colour is no setting of the installed version"):
+        ccm_gpu.load(rewritten(saved, tmp_path / "newer", lambda header: header["method"]["ccm"].update(colour=1)))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_tuning_a_constant_changes_no_saved_model(version, textures, monkeypatch, tmp_path):
+    path, stages = Path(__file__).with_name("released") / "1-fusion.safetensors", SteeredCue.stages
+    if version == 2:
+        ccm_gpu.save(ccm_gpu.load(path), path := tmp_path / "model")
+    expected = ccm_gpu.load(path).decision_function(textures[0][:3])
+    monkeypatch.setattr(SteeredCue, "stages", lambda cue: [replace(stages(cue)[0], softness=9.0, flatness=1.0)])
+    np.testing.assert_array_equal(ccm_gpu.load(path).decision_function(textures[0][:3]), expected)
+    monkeypatch.setattr("ccm_gpu.classifier.storage.with_constants", lambda steps, _: steps)
+    assert abs(ccm_gpu.load(path).decision_function(textures[0][:3]) - expected).max() > 0.01

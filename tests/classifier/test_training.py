@@ -12,7 +12,7 @@ from ccm_gpu.curation.label_noise import chance_wrong
 from ccm_gpu.features.cues.vectors import SelectFeatures
 from ccm_gpu.learning import metrics
 from ccm_gpu.learning.calibration import Calibration, fit_sharpness
-from ccm_gpu.learning.labels import Count, Labels
+from ccm_gpu.learning.labels import Labels
 from ccm_gpu.learning.solvers import ExactSolver
 from ccm_gpu.learning.splits import linked_groups, stratified_folds
 
@@ -25,11 +25,13 @@ def one_each(labels):
 
 
 def calibrated(scores, labels, groups):
-    return Calibration.fit(scores, Labels.of("label", labels[:, None].tolist(), False, [*range(scores.shape[1])]), groups)
+    return Calibration.fit(
+        scores, Labels.of("label", labels[:, None].tolist(), False, [*range(scores.shape[1])]), groups
+    )
 
 
 def best_guess(calibration, scores):
-    return calibration.link.decide(scores, Count.ONE)[1].max(1)
+    return calibration.link.chances(scores, None)[0].max(1)
 
 
 @pytest.mark.parametrize("seed", range(5))

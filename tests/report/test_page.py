@@ -68,7 +68,7 @@ def test_shows_the_figures():
         "Error rate 25.0% 95% interval 4.6% to 69.9%",
         "Images 4 test images",
         "Two images are alike.",
-        "hand 2 1 50.0% 100.0% foot (1)",
+        "hand 2 1 50.0% 100.0% 0.875 foot (1)",
         "foot 2 0 100.0% 66.7%",
         "features 1.50 s",
         "seed: 0",
@@ -160,7 +160,7 @@ def test_markup_stays_text_and_pictures_load_in_a_browser(in_browser):
         gallery_title=MARKUP,
         gallery=[card(np.eye(20, dtype=np.float32), MARKUP)],
     )
-    places = ["h1", ".facts b", ".notes li", ".matrix tbody th", "#gallery h2", "figure p", "figure dd", ".name", "pre"]
+    places = ["h1", ".facts b", ".notes li", ".matrix tbody th", ".gallery h2", "figure p", "figure dd", ".name", "pre"]
     found = in_browser(
         page,
         f"""{{texts: {places}.map(place => d.querySelector(place).textContent),

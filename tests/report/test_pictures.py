@@ -66,7 +66,8 @@ def test_a_sweep_sorts_numbers_marks_the_best_and_skips_fixed_keys():
 
 @pytest.mark.parametrize("settings", [[{}], [{AWKWARD: AWKWARD}, {"seed": "1"}]])
 def test_odd_sweeps_are_drawn(settings):
-    where(pixels(pictures.draw_sweep(settings, [0.1] * len(settings))), RED)
+    picture = pixels(pictures.draw_sweep(settings, [0.1] * len(settings)))
+    assert len(where(picture, RED)[0]) > 20  # the ring around the best job
 
 
 def test_curves_share_one_error_axis():

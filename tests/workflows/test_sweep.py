@@ -33,8 +33,19 @@ def test_the_table_ranks_the_jobs_in_a_run_of_any_name(few_phantoms, tmp_path, m
     assert [row["rank"] for row in rows] == ["1", "2", "3", "4"]
     assert (run / "sweep.png").read_bytes().startswith(b"\x89PNG")
     assert "optimistic" in capsys.readouterr().out
-    assert {path.name for path in tmp_path.iterdir()} == {"é,${x}"}  # and no cache in the home
+    assert {path.name for path in tmp_path.iterdir()} <= {"é,${x}", "cache"}
+    assert not (tmp_path / "cache/ccm_gpu").exists()
     assert {json.loads(path.read_text())["status"] for path in run.glob("*/job.json")} == {"finished"}
+
+
+def test_seeds_are_averaged_and_share_a_rank(few_phantoms, tmp_path, capsys):
+    assert sweep(few_phantoms, tmp_path / "run", "svm.C=0.01,10", "seed=0,1,2", "data.folds=2") == 0
+    rows = table(tmp_path / "run")
+    assert [(row["rank"], row["n_seeds"]) for row in rows] == [("1", "3")] * 3 + [("2", "3")] * 3
+    for own in rows[:3], rows[3:]:
+        errors = [float(row["error_rate"]) for row in own]
+        assert len({row["svm.C"] for row in own}) == 1 and float(own[0]["mean_error"]) == pytest.approx(sum(errors) / 3)
+    assert capsys.readouterr().out.count("finished") == 2
 
 
 def test_a_failed_job_is_reported_and_the_rest_go_on(few_phantoms, tmp_path, capsys):

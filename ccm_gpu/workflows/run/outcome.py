@@ -40,7 +40,7 @@ class Result:
         places = {label: place for place, label in enumerate(self.classes)}
         cells = rows[:, None], torch.tensor([places[label] for label in target.classes])
         self.scores[rows] = scores.amin(1, keepdim=True).clamp(max=-1 if self.truth.separator else torch.inf)
-        self.scores[cells] = scores
+        self.scores[cells] = scores[:, : len(target.classes)]
         if (probabilities := target.verdict(scores).probabilities) is not None:
             self.probabilities = torch.zeros_like(self.scores) if self.probabilities is None else self.probabilities
             self.probabilities[cells] = probabilities.float()

@@ -6,7 +6,6 @@ from typing import NamedTuple
 from torch import Tensor
 
 from ccm_gpu.data.datasets.irma import hedged_codes, is_irma_code
-from ccm_gpu.learning.labels import Count
 from ccm_gpu.learning.target import Target
 
 TOO_FEW_TO_PASS = "the training images were too few, or too often wrong, to vouch for an error of {:.1%}"
@@ -45,6 +44,6 @@ def decide(target: Target, scores: Tensor, target_error: float | None) -> list[P
         if target_error is not None:
             threshold = target.calibration.threshold(target_error)
             columns.append(["yes" if value < threshold else "no" for value in confidence.tolist()])
-            if "hedged_code" in prediction_columns(target.classes, target.count is not Count.ONE, target_error):
+            if "hedged_code" in prediction_columns(target.classes, target.rule.is_set, target_error):
                 columns.append(hedged_codes(target.classes, probabilities.numpy(), min(threshold, 1 - target_error)))
     return [Prediction(*row) for row in zip(*columns, strict=True)]
