@@ -21,7 +21,7 @@ LEAST_SHARED = 0.6  # a narrow window flattens parts of a copy, but most slopes 
 
 # Likely pairs are near each other in the leading components of a coarser sketch's slopes.
 KEY_POOLING, KEY_LENGTH, KEY_SAMPLE = 4, 96, 2000
-N_NEIGHBOURS, LEAST_KEY_SIMILARITY = 3, 0.5
+N_NEIGHBOURS, LEAST_KEY_SIMILARITY = 3, 0.7
 CELL_SIZE, SEARCHED_CELLS = 128, 12
 COMPARED_AT_ONCE = 64
 

@@ -149,8 +149,8 @@ class FisherCue(Cue):
     n_components: int = 48
 
     def __post_init__(self) -> None:
-        fitting = self.sides and all(16 <= side <= FIELD_SIDE and side % CELL == 0 for side in self.sides)
-        require(fitting, f"sides={self.sides} must be multiples of {CELL} from 16 to {FIELD_SIDE}")
+        fitting = self.sides and all(side in range(16, 181, 4) for side in self.sides)  # fixed, as saved models pass it
+        require(fitting, f"sides={self.sides} must be multiples of 4 from 16 to 180")
         require_whole("n_pairs", self.n_pairs, 1, 512)
         require_whole("n_components", self.n_components, 1, 128)
 
