@@ -12,6 +12,7 @@ from ccm_gpu.workflows.evaluate import model_for_data
 from ccm_gpu.workflows.inputs import data_notes, describe_data, open_data
 from ccm_gpu.workflows.job import Job
 from ccm_gpu.workflows.one_image import claim_picture, describe_query, save_picture
+from ccm_gpu.workflows.scoring import open_model
 
 MOST_ON_A_SHEET = 59
 
@@ -19,7 +20,7 @@ MOST_ON_A_SHEET = 59
 def similar(job: Job) -> None:
     require(job.arguments.top >= 1, f"--top {job.arguments.top} must be at least 1")
     destination = job.arguments.out and claim_picture(job)
-    model = model_for_data(job)
+    model = open_model(job) if job.arguments.labels else model_for_data(job)  # any labels will do as captions
     path, query = describe_query(job, model)
     data, described = describe_data(job, model.reader, *open_data(job, (job.arguments.data, None)))
     for note in data_notes(data):
