@@ -124,7 +124,7 @@ def review(data: Dataset) -> None:
         held = f"{(errors <= TARGET).sum()} of {N_TRIALS}"
         return [f"`{method}`", size, held, f"{errors.max():.1%}", f"{passed.mean():.0%}"]
 
-    rows = (row(method, size) for method in ("ccm", "fusion") for size in (300, 800))
+    rows = (row(method, size) for method, size in (("ccm", 300), ("ccm", 800), ("fusion", 300)))
     print_table(["method", "training images", "target held", "worst error", "mean share passed"], rows)
 
 

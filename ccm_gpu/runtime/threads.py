@@ -9,15 +9,21 @@ from functools import cache
 from itertools import chain, islice
 from typing import TypeVar
 
+import numpy as np
 import torch
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+LARGER_THAN_A_BATCH = 30 << 20  # bytes; glibc takes no notice of a block over 32 MiB
+
 
 @cache
 def _pool(n_workers: int, process_id: int) -> ThreadPoolExecutor:
     """Workers in which torch is single-threaded. Keyed by process, since threads don't survive a fork."""
+    # glibc hands freed memory back to the system, to be faulted in again for the next batch, unless it has seen a
+    # larger block freed. This one is never touched, so it costs nothing.
+    np.empty(LARGER_THAN_A_BATCH, np.uint8)
     all_started = threading.Barrier(n_workers)
 
     def use_one_thread(_: int) -> None:

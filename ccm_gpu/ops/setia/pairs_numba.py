@@ -20,7 +20,7 @@ def count_pairs(x: Tensor, y: Tensor, words: Tensor, table: Tensor, n_clusters: 
     slots = np.pad((table.numpy()[:reach] + 1).astype(np.min_scalar_type(n_sectors)), ((0, 0), (margin, margin)))
     counts = np.zeros((len(x), n_clusters, n_clusters, n_sectors + 1), np.int32)
     parallel_for(lambda row: _count(xs[row], ys[row], all_words[row], slots, width, counts[row]), range(len(x)))
-    return torch.from_numpy(counts[..., 1:].reshape(len(x), -1).copy())
+    return torch.from_numpy(counts[..., 1:].copy().reshape(len(x), -1))
 
 
 @compiled()
