@@ -44,23 +44,37 @@ class Softmax(NamedTuple):
 
 
 class YesOrNo(NamedTuple):
-    """For a set of labels: each one's log-odds are linear in all the scores, since labels exclude or imply others."""
+    """For a set of labels: each one's log-odds are linear in all the scores, since labels exclude or imply others.
+
+    For the same reason, the product of their chances is not yet that of the whole set, so its log-odds are corrected.
+    """
 
     factors: Tensor  # (K + 1, K); the last row is the offset
+    correction: Tensor  # the factors of the product's log-odds, and of 1
 
     @classmethod
     def fit(cls, scores: Tensor, labels: Labels) -> "YesOrNo":
-        scores = scores[:, : len(labels.classes)]
-        sharpness, _ = fit_sharpness(*_as_yes_or_no(scores, labels.truth))
-        inputs, own = functional.pad(scores.double(), (0, 1), value=1), torch.eye(scores.shape[1] + 1)[:, :-1].double()
-        corrections = [
-            _logistic(inputs, truth, sharpness * x) for x, truth in zip(scores.T, labels.truth.T, strict=True)
+        chosen, own = labels.rule.choose(scores), scores[:, : len(labels.classes)].double()
+        sharpness, _ = fit_sharpness(*_as_yes_or_no(own, labels.truth))
+        shifts = [
+            _logistic(_and_one(own), truth, sharpness * x) for x, truth in zip(own.T, labels.truth.T, strict=True)
         ]
-        return cls(sharpness * own + torch.stack(corrections, dim=1))
+        factors = sharpness * torch.eye(own.shape[1] + 1, own.shape[1]) + torch.stack(shifts, dim=1)
+        odds = _odds_of_all(_and_one(own) @ factors, chosen)
+        return cls(factors, _logistic(_and_one(odds[:, None]), (chosen == labels.truth).all(1), odds))
 
     def chances(self, scores: Tensor, chosen: Tensor) -> tuple[Tensor, Tensor]:
-        odds = functional.pad(scores[:, : chosen.shape[1]].double(), (0, 1), value=1) @ self.factors
-        return odds.sigmoid(), torch.where(chosen, odds, -odds).sigmoid().prod(1)
+        each = _and_one(scores[:, : chosen.shape[1]].double()) @ self.factors
+        odds = _odds_of_all(each, chosen)
+        return each.sigmoid(), (odds + _and_one(odds[:, None]) @ self.correction).sigmoid()
+
+
+def _odds_of_all(odds: Tensor, chosen: Tensor) -> Tensor:
+    return torch.where(chosen, odds, -odds).sigmoid().prod(1).logit(eps=1e-9)
+
+
+def _and_one(inputs: Tensor) -> Tensor:
+    return functional.pad(inputs, (0, 1), value=1)
 
 
 def link_for(rule: Rule) -> type[Softmax] | type[YesOrNo]:
@@ -99,7 +113,7 @@ def _best_class(scores: Tensor, sharpness: float) -> tuple[Tensor, Tensor]:
     """The correction's inputs (N, 3), and the best class's log-odds under the softmax."""
     ranked = scores.double().sort(1, descending=True).values
     odds = sharpness * ranked[:, 0] - (sharpness * ranked[:, 1:]).logsumexp(1)
-    return functional.pad(ranked[:, :2], (0, 1), value=1), odds
+    return _and_one(ranked[:, :2]), odds
 
 
 def _logistic(inputs: Tensor, is_so: Tensor, odds: Tensor) -> Tensor:

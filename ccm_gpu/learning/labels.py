@@ -112,9 +112,12 @@ class Labels:
         return torch.cat([self.truth, self.rule.matches(self.truth)], dim=1) if self.rule.is_set else self.truth
 
 
-def joint_numbers(targets: Sequence[Labels]) -> Tensor:
-    """A number for each image's combination of labels over all targets, so that folds can spread them all."""
-    return _row_numbers(torch.stack([labels.numbers for labels in targets], dim=1))
+def strata(targets: Sequence[Labels]) -> Tensor:
+    """A number for each image's rarest class among all targets, which is the one that folds most need to spread."""
+    numbers = torch.stack([labels.numbers + 1 for labels in targets])  # 0 is an unknown label, which is never rare
+    sizes = torch.stack([own.bincount()[own] for own in numbers]).masked_fill(numbers == 0, numbers.shape[1] + 1)
+    rarest = sizes.argmin(0, keepdim=True)
+    return (numbers.gather(0, rarest) * len(targets) + rarest)[0]
 
 
 def _row_numbers(rows: Tensor) -> Tensor:

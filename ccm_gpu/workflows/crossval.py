@@ -8,7 +8,7 @@ from ccm_gpu.classifier.crossval import cross_validate
 from ccm_gpu.classifier.training import Doubt
 from ccm_gpu.data.datasets.dataset import Dataset
 from ccm_gpu.errors import require
-from ccm_gpu.learning.labels import joint_numbers
+from ccm_gpu.learning.labels import strata
 from ccm_gpu.learning.splits import stratified_folds
 from ccm_gpu.workflows.grouping import group_images
 from ccm_gpu.workflows.inputs import data_digest, data_notes, describe_data, labels_to_learn, open_data
@@ -41,7 +41,7 @@ def out_of_fold(job: Job, doubt: Doubt | None = None) -> Outcome:
                 f"Groups that the fold column parts: {n_parted:,}. No part is trained on while another is scored."
             )
     else:
-        folds = stratified_folds(joint_numbers(targets), groups, job.settings.data.folds, job.method.seed)
+        folds = stratified_folds(strata(targets), groups, job.settings.data.folds, job.method.seed)
 
     results = [Result.empty(name, column.classes, column) for name, column in data.targets.items()]
     for rows, model in cross_validate(job.method, described, targets, groups, folds, job.cache, doubt):

@@ -11,7 +11,8 @@ from torchvision.transforms import v2
 import ccm_gpu
 from ccm_gpu.classifier.explanation import similarities
 from ccm_gpu.features.cues.local import Codebook, LocalDescriber
-from ccm_gpu.learning.labels import Labels
+from ccm_gpu.learning.labels import Labels, strata
+from ccm_gpu.learning.splits import stratified_folds
 
 SMALL = {"device": "cpu", "image_size": 96, "ccm__n_points": 150, "ccm__n_samples": 2000}
 LIGHT = {"steered__sides": [64], "steered__n_pairs": 4, "upright__sides": [32], "relational__sides": [32]}
@@ -87,6 +88,13 @@ def test_labels_that_go_together_freely_are_learned_one_by_one():
         marked(sets[:100]), sets[:100]
     )
     assert not len(model.model_.targets[0].rule.combinations) and model.score(marked(sets[100:], 1), sets[100:]) > 0.95
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_folds_spread_the_rare_class_of_any_target(seed):
+    common = Labels.of("common", np.random.default_rng(seed).integers(0, 9, (100, 1)).tolist(), is_set=False)
+    rare = Labels.of("rare", [[1]] * 3 + [[0]] * 80 + [None] * 17, is_set=False)
+    assert len(stratified_folds(strata([common, rare]), torch.arange(100), 5, seed)[:3].unique()) == 3
 
 
 def test_the_rule_for_sets_by_hand():
