@@ -8,7 +8,6 @@ from torch import Tensor
 from ccm_gpu.classifier.method import Method
 from ccm_gpu.classifier.model import Model
 from ccm_gpu.classifier.training import Doubt, train
-from ccm_gpu.errors import require
 from ccm_gpu.features.extractor import Described
 from ccm_gpu.learning.labels import Labels
 from ccm_gpu.runtime.cache import NO_CACHE, Cache
@@ -32,8 +31,7 @@ def cross_validate(
             training = (~torch.isin(groups, groups[folds == fold]) & is_labelled).nonzero()[:, 0]
             own = [labels.subset(training).occurring() for labels in targets]
             for labels in own:
-                remedy = "add images of other patients to each class"
-                require(len(labels.classes) > 1, f"a fold leaves only one class of {labels.name} to train on: {remedy}")
+                labels.require_variety("what one fold leaves to train on")
             rows = (folds == fold).nonzero()[:, 0]
             yield rows, train(method, described.subset(training), own, groups[training], cache, doubt)
             advance(1)

@@ -18,7 +18,7 @@ from ccm_gpu.classifier.inputs import as_images, as_labels, label_columns, or_no
 from ccm_gpu.classifier.method import Method
 from ccm_gpu.classifier.model import Model
 from ccm_gpu.classifier.storage import MODEL_FILE, flatten, load_model, model_file, restore, save_model
-from ccm_gpu.classifier.training import check_classes, train
+from ccm_gpu.classifier.training import train
 from ccm_gpu.data.images.reader import ImageSource
 from ccm_gpu.errors import NoPicture, require, summarised
 from ccm_gpu.features.copies import find_originals
@@ -91,7 +91,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         targets = [as_labels(name, cells) for name, cells in columns.items()]
         for labels in targets:
             require(len(images) == len(labels.known), f"there are {len(images)} images but {len(labels.known)} labels")
-            check_classes(labels.classes, labels.name)
+            labels.require_variety()
 
         method = self.method.pinned()
         described = method.reader(resolve_device(self.device))(images)
@@ -104,7 +104,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         rows = is_used.nonzero()[:, 0]
         described, targets = described.subset(rows), [labels.subset(rows).occurring() for labels in targets]
         for labels in targets:
-            check_classes(labels.classes, labels.name)
+            labels.require_variety()
         linked = linked_groups(find_originals(described.identity), [patients[row] for row in rows.tolist()])
         return self._holding(train(method, described, targets, linked).compacted())
 
@@ -138,8 +138,12 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
     def score(self, X: Iterable[ImageSource], y: Any = None, sample_weight: Any = None) -> float:
         """The share of the labelled images whose known labels are all predicted exactly."""
         columns, predicted = label_columns(y, X), self._for_each_target(X, _predicted)
-        require(len(columns) == len(predicted), f"y must hold the targets {self.targets_}")
-        truths = [columns[name] for name in self.targets_] if set(columns) == set(self.targets_) else columns.values()
+        is_named = set(columns) == set(self.targets_)
+        in_order = all(
+            name == own or name not in self.targets_ for name, own in zip(columns, self.targets_, strict=False)
+        )
+        require(is_named or (in_order and len(columns) == len(predicted)), f"y must hold the targets {self.targets_}")
+        truths = [columns[name] for name in self.targets_] if is_named else columns.values()
         pairs = [list(zip(truth, own.tolist(), strict=True)) for truth, own in zip(truths, predicted, strict=True)]
         known = np.any([[true is not None for true, _ in own] for own in pairs], axis=0)
         right = np.all([[true in (None, guess) or {true} == guess for true, guess in own] for own in pairs], axis=0)
@@ -150,6 +154,9 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         chunks = [self.model_.vectors(described) for described in self._described(X)]
         require(chunks, "give at least one image")
         return torch.cat(chunks).numpy()
+
+    def fit_transform(self, X: Iterable[ImageSource], y: Any = None, groups: Any = None) -> np.ndarray:
+        return self.fit(X, y, groups).transform(X)
 
     def _for_each_target(self, X: Iterable[ImageSource], result: Callable[[Target, Tensor], np.ndarray]) -> list:
         chunks = [self.model_.scores(described) for described in self._described(X)]

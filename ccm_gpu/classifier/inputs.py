@@ -24,8 +24,12 @@ class _ItemImages(Sequence):
     def __getitem__(self, rows: Any) -> Any:
         if isinstance(rows, slice):
             return _ItemImages(self._dataset, self._rows[rows])
-        item = self._dataset[self._rows[rows]]
-        return item[0] if isinstance(item, tuple | list) else item
+        return _image_of(self._dataset[self._rows[rows]])
+
+
+def _image_of(item: Any) -> Any:
+    """A dataset's item is an image and its label. scikit-learn's splitters hand over lists of those."""
+    return item[0] if isinstance(item, tuple) else item
 
 
 def as_images(images: Any) -> Sequence:
@@ -37,7 +41,7 @@ def as_images(images: Any) -> Sequence:
     shape = tuple(getattr(images, "shape", ()))
     is_one_image = isinstance(images, str | os.PathLike) or len(shape) == 2 or shape[2:] in ((1,), (3,), (4,))
     require(not is_one_image, "give a list of images, or an array (N, H, W); put a single image in a list")
-    return list(images)
+    return [*map(_image_of, images)]
 
 
 def _is_plain_image_folder(dataset: Any) -> bool:
@@ -78,7 +82,16 @@ def label_columns(y: Any, images: Any) -> dict[str, list]:
         is_table = bool(rows) and isinstance(rows[0], list)
         columns = {str(n): list(own) for n, own in enumerate(zip(*rows, strict=True))} if is_table else {"label": rows}
     require(columns, "y holds no target")
-    return {name: [*map(or_none, cells)] for name, cells in columns.items()}
+    return {name: _cells(cells) for name, cells in columns.items()}
+
+
+def _cells(values: list) -> list:
+    cells: list = [frozenset(value) if isinstance(value, list) else or_none(value) for value in values]
+    # One missing value makes floats of a whole column of integers.
+    were_integers = None in cells and all(
+        type(cell) is float and cell.is_integer() for cell in cells if cell is not None
+    )
+    return [None if cell is None else int(cell) for cell in cells] if were_integers else cells
 
 
 def as_labels(name: str, cells: list) -> Labels:

@@ -1,6 +1,6 @@
 """Training: encode the images once, then tune, clean, calibrate and fit each target on those vectors."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
@@ -25,19 +25,9 @@ from ccm_gpu.svm.exact import DEFAULT_C
 
 MOST_SEARCHED_IMAGES = 4000  # the search for settings runs on a sample of a larger training set
 CLEANING_ROUNDS = 2
-MOST_CLASSES = 1000  # memory grows with classes times images
 ROOM_FOR_GRAMS = 4 << 30  # bytes
 
 Doubt = Callable[[Tensor, Labels], Tensor]  # from out-of-fold scores to the chance that each image's labels are wrong
-
-
-def check_classes(classes: Collection, source: object) -> None:
-    found = ", ".join(map(str, classes)) or "none"
-    require(len(classes) > 1, f"{source}: has only one class ({found}); training needs at least two")
-    require(
-        len(classes) <= MOST_CLASSES,
-        f"{source}: has {len(classes):,} classes, over the limit of {MOST_CLASSES:,}; check that the labels are no ids",
-    )
 
 
 def train(
@@ -120,6 +110,11 @@ def _problem(
 ) -> Problem:
     known, folds = labels.known, torch.full_like(groups, -1)
     if method.tune or cleans:
+        remedy = "add patients, or skip the inner folds with tune=false"
+        require(
+            len(groups[known].unique()) > 1,
+            f"{labels.name}: its training images are all one patient's, or copies; {remedy}",
+        )
         folds[known] = stratified_folds(labels.numbers[known], groups[known], method.inner_folds, method.seed)
     labels, folds = labels.with_combinations().subset(images.source), folds[images.source]
     weights = labels.known.double()

@@ -92,7 +92,9 @@ def _check_overrides(arguments: Arguments, overrides: list[str], has_model: bool
             f"{override}: a trained model's settings are fixed; drop it, or train anew",
         )
     require("method=null" not in overrides, "method=null is not known: name a method, or leave the key out")
-    given = _given(overrides)
+    given, keys = _given(overrides), [override.partition("=")[0] for override in overrides]
+    for key in keys:
+        require(keys.count(key) == 1, f"{key} is given twice: drop one, or write a list as [a,b]")
     require(
         "name" not in given, f"name={given.get('name')} would only rename the method: use method={given.get('name')}"
     )

@@ -43,17 +43,17 @@ def write_csv(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object
             shutil.copyfileobj(text, file)
 
 
-def write_workbook(path: Path, columns: dict[str, int], rows: Iterable[Sequence[object]]) -> None:
-    """Write xlsx with columns of the given widths. All but numbers stays text, and so does what is typed over it."""
+def write_workbook(path: Path, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Write xlsx. All but numbers stays text, and so does what is typed over it."""
     from openpyxl import Workbook
     from openpyxl.cell import WriteOnlyCell
     from openpyxl.utils import get_column_letter
 
     workbook = Workbook(write_only=True)
-    sheet = workbook.create_sheet(path.stem)
+    sheet = workbook.create_sheet("images")
     sheet.freeze_panes = "A2"
-    for number, width in enumerate(columns.values(), start=1):
-        sheet.column_dimensions[get_column_letter(number)].width = width
+    for number, name in enumerate(columns, start=1):
+        sheet.column_dimensions[get_column_letter(number)].width = 70 if name == "path" else 22
 
     def as_cell(value: object) -> object:
         if isinstance(value, int | float):
@@ -63,7 +63,7 @@ def write_workbook(path: Path, columns: dict[str, int], rows: Iterable[Sequence[
         cell.data_type, cell.number_format = "s", _TEXT_FORMAT  # or openpyxl would take =1 for a formula
         return cell
 
-    sheet.append(list(columns))
+    sheet.append([*map(as_cell, columns)])
     for row in rows:
         sheet.append([*map(as_cell, row)])
     workbook.save(path)

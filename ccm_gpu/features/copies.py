@@ -17,11 +17,11 @@ from ccm_gpu.runtime.threads import map_on, spans
 SKETCH_SIDE = 64
 FAINT_SLOPE = 6.0  # grey levels; slopes under this count less, as compression turns them
 LEAST_AGREEMENT = 0.92  # two exposures of one chest stay under 0.8
-LEAST_SHARED = 0.6  # a narrow window flattens parts of a copy, but most slopes must be left to compare
+LEAST_SHARED = 0.5  # a narrow window flattens parts of a copy, but half the slopes must be left to compare
 
 # Likely pairs are near each other in the leading components of a coarser sketch's slopes.
 KEY_POOLING, KEY_LENGTH, KEY_SAMPLE = 4, 96, 2000
-N_NEIGHBOURS, LEAST_KEY_SIMILARITY = 3, 0.7
+N_NEIGHBOURS, LEAST_KEY_SIMILARITY = 3, 0.6
 CELL_SIZE, SEARCHED_CELLS = 128, 12
 COMPARED_AT_ONCE = 64
 

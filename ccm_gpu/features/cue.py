@@ -20,7 +20,7 @@ class Describer(Protocol):
 
 
 class Stage(ABC):
-    uses_labels: ClassVar[bool] = False
+    uses_labels: ClassVar[bool] = False  # only then does `fit` get labels, and it is repeated for each inner fold
 
     def fit(self, rows: Rows, labels: Tensor, seed: int) -> Arrays:
         """Learn the stage's state from the training rows."""

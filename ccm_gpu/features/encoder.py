@@ -25,7 +25,7 @@ def encode(stages: Sequence[Stage], states: Sequence[Arrays], rows: Rows, cache:
 def _apply(stage: Stage, state: Arrays, rows: Rows, cache: Cache) -> Rows:
     key = digest(rows.key, stage, *(state[name] for name in sorted(state))) if cache.enabled else rows.key
     with timed("encode"):
-        return Rows(cache.get(key, partial(rows.map, partial(stage.encode, state=state))), rows.device, key)
+        return Rows(cache.get(key, partial(rows.map, lambda batch: stage.encode(batch, state))), rows.device, key)
 
 
 class Encoding:
@@ -104,8 +104,9 @@ class FittingEncoder(Encoder):
         rows, states = self._rows, []
         for number, stage in enumerate(self.stages, start=1):
             key = digest("state", self._rows.key, self.stages[:number], self._seed, stage.uses_labels and self.key)
+            labels = self._labels if stage.uses_labels else self._labels[:0]  # or the inner folds would leak
             with timed("codebook"):
-                state = self.cache.get(key, partial(stage.fit, rows, self._labels, self._seed))
+                state = self.cache.get(key, partial(stage.fit, rows, labels, self._seed))
             states.append({name: values.to(rows.device).contiguous() for name, values in state.items()})
             if number < len(self.stages):
                 rows = _apply(stage, states[-1], rows, self.cache)

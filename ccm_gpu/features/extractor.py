@@ -81,7 +81,7 @@ class Reader:
         for cue, describer in self.describers.items():
             prefix = f"{self._distinct.index(describer)}/"
             own = {name.removeprefix(prefix): values for name, values in arrays.items() if name.startswith(prefix)}
-            cues[cue] = Rows(own, self.device, digest(content, arrays["fingerprints"], self.image_size, describer))
+            cues[cue] = Rows(own, self.device, digest(content, arrays["fingerprints"], self.image_size, cue, describer))
         identity = {name: values for name, values in arrays.items() if name in ("fingerprints", "sketches")}
         return Described(cues, self.describers, Rows(identity, self.device), dict(sorted(problems.items())))
 

@@ -14,6 +14,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ccm_gpu.errors import require
+
+MOST_CLASSES = 1000  # memory grows with classes times images
 MOST_COMBINATIONS = 100
 CLEAR_SCORE = 0.25  # a combination that training never saw is predicted if each of its yeses and noes is this clear
 
@@ -76,6 +79,8 @@ class Labels:
                 [0, 1]], dtype=torch.int32)
         """
         classes = sorted({label for cell in cells for label in cell or ()}) if classes is None else classes
+        too_many = f"{name}: has {len(classes):,} classes, over the limit of {MOST_CLASSES:,}"
+        require(len(classes) <= MOST_CLASSES, f"{too_many}; check that the labels are no ids")
         columns = {label: column for column, label in enumerate(classes)}
         places = [(row, columns[label]) for row, cell in enumerate(cells) for label in cell or ()]
         truth = torch.zeros(len(cells), len(classes), dtype=torch.bool)
@@ -89,6 +94,13 @@ class Labels:
         """A number for each image's class, or for its combination of labels; -1 where it is not known."""
         rows = self.truth.byte()
         return torch.where(self.known, _row_numbers(rows) if self.rule.is_set else rows.argmax(1), -1)
+
+    def require_variety(self, where: object = "the data") -> None:
+        found = ", ".join(map(str, self.classes)) or "none"
+        require(
+            self.classes and len(self.numbers[self.known].unique()) > 1,
+            f"{where}: has only one class of {self.name} ({found}); training needs two, each from several patients",
+        )
 
     def subset(self, rows: Tensor) -> Self:
         return replace(self, truth=self.truth[rows], known=self.known[rows])

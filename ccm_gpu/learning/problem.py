@@ -10,7 +10,7 @@ from ccm_gpu.features.encoder import Encodings, subset
 from ccm_gpu.learning.heads import Term
 from ccm_gpu.learning.labels import Labels
 from ccm_gpu.learning.settings import SVMSettings
-from ccm_gpu.learning.solvers import SOLVERS, Grams, Solver
+from ccm_gpu.learning.solvers import Grams, Solver, solver_class
 from ccm_gpu.runtime.progress import timed
 
 
@@ -35,7 +35,9 @@ class Problem:
 
     def solver(self, kind: str, terms: Sequence[Term]) -> Solver:
         signs = self.labels.columns.T.to(self.encodings[terms[0].cue].device).double().contiguous() * 2 - 1
-        return SOLVERS[kind](self.svm, self.encodings, terms, signs, self.labels.rule.is_set, self.grams, self.seed)
+        return solver_class(kind)(
+            self.svm, self.encodings, terms, signs, self.labels.rule.is_set, self.grams, self.seed
+        )
 
     def out_of_fold(self, solver: Solver, costs: Sequence[float], n_folds: int | None = None) -> tuple[Tensor, Tensor]:
         """The real rows of the first `n_folds` folds, and their scores (costs, rows, K) when their fold is held out."""

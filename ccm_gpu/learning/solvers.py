@@ -1,7 +1,7 @@
 """The three ways to get from encoded training images to heads: exact SVMs, linear SVMs, the nearest neighbour."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -143,4 +143,5 @@ class LinearSolver(Solver):
         return Scorer(heads, sum(shifts, start=bias).double())
 
 
-SOLVERS = {"linear": LinearSolver, "nearest": NearestSolver} | dict.fromkeys(EXACT_SOLVERS, ExactSolver)
+def solver_class(name: str) -> Callable[..., Solver]:
+    return LinearSolver if name == "linear" else NearestSolver if name == "nearest" else ExactSolver

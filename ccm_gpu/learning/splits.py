@@ -34,7 +34,7 @@ def stratified_folds(labels: Tensor, groups: Tensor, n_folds: int, seed: int) ->
         members[group].append(label)
     require(
         len(members) > 1,
-        "the images to split are one patient's, or copies: add patients, or skip the inner folds with tune=false",
+        "the images to split are all one patient's, or copies of one image: add other patients",
     )
     class_sizes = Counter(labels.tolist())
     rarest = {group: min(own, key=class_sizes.__getitem__) for group, own in members.items()}

@@ -16,8 +16,6 @@ from ccm_gpu.workflows.run.outcome import Outcome
 from ccm_gpu.workflows.run.predictions import column_name
 from ccm_gpu.workflows.run.results import write_results
 
-PATH_WIDTH, COLUMN_WIDTH = 70, 22  # in a spreadsheet
-
 
 def audit(job: Job) -> Figures:
     run = claim_run_folder(job.arguments)
@@ -51,4 +49,4 @@ def _write_suspects(folder: Path, outcome: Outcome, source: Path) -> None:
     order = highest.argsort(descending=True, stable=True).tolist()
     rows = [[cells[row] for cells in columns.values()] for row in order]
     write_csv(folder / "suspects.csv", list(columns), rows)
-    write_workbook(folder / "suspects.xlsx", dict.fromkeys(columns, COLUMN_WIDTH) | {"path": PATH_WIDTH}, rows)
+    write_workbook(folder / "suspects.xlsx", list(columns), rows)

@@ -1,6 +1,7 @@
 """The command `compare`: each run against the first, image by image."""
 
 import csv
+import re
 import sys
 from pathlib import Path
 from typing import NamedTuple
@@ -21,7 +22,7 @@ COLUMNS = ("run", "target", "n_images", "error_rate", "baseline_error_rate", "di
 
 
 class _Image(NamedTuple):
-    label: str
+    label: list[str]
     is_wrong: bool
     group: str  # empty if the run did not record it
 
@@ -50,7 +51,7 @@ def _read_run(run: Path) -> dict[str, dict[str, _Image]]:
         suffixes = [name.removeprefix("predicted") for row in rows[:1] for name in row if name.startswith("predicted")]
         targets = {
             suffix[1:]: {
-                row["path"]: _Image(label_key(label), label != row[f"predicted{suffix}"], row.get("group", ""))
+                row["path"]: _Image(_words(label), label != row[f"predicted{suffix}"], row.get("group", ""))
                 for row in rows
                 if (label := row[f"label{suffix}"])
             }
@@ -58,6 +59,11 @@ def _read_run(run: Path) -> dict[str, dict[str, _Image]]:
         }
         require(any(targets.values()), "scores no image; compare runs of crossval, evaluate, or train with --test")
     return {name: images for name, images in targets.items() if images}
+
+
+def _words(label: str) -> list[str]:
+    """What a label has in common with itself as a sorted set."""
+    return sorted(re.findall(r"\w+", label_key(label))) or [label]
 
 
 def _have_equal_labels(first: dict[str, _Image], second: dict[str, _Image]) -> bool:

@@ -50,7 +50,7 @@ def model_for_data(job: Job) -> Model:
     model = with_targets(open_model(job), arguments.labels)
     names = [target.name for target in model.targets if len(model.targets) > 1 or target.rule.is_set]
     separator = next((target.separator for target in model.targets if target.rule.is_set), None)
-    labels = arguments.labels or (names if names != ["label"] else ())
+    labels = arguments.labels or tuple(names if names != ["label"] else ())
     job.arguments = replace(arguments, labels=labels, label_separator=arguments.label_separator or separator)
     return model
 

@@ -85,5 +85,5 @@ def _shared_patients(training: Dataset, test: Dataset) -> int | None:
     if not all(isinstance(data.images[0], Path) for data in (training, test)):
         return None
     # A table's ids, such as an audit's made-up ones, may mean nothing to the other set, while the headers' do.
-    first, second = (header_patients(data.images)[0] for data in (training, test))
+    first, second = (header_patients(data.images) for data in (training, test))
     return count(first, second) or (0 if all(first) and all(second) else None)

@@ -11,7 +11,6 @@ import torch
 import xxhash
 from torch import Tensor
 
-from ccm_gpu.classifier.training import check_classes
 from ccm_gpu.data.datasets.dataset import Dataset, load_dataset
 from ccm_gpu.data.faults import reading
 from ccm_gpu.data.images.reader import ImageSource, check_image
@@ -30,7 +29,7 @@ WHY_UNUSED = {
     "labels": "a MedMNIST file has one set of labels",
     "label_separator": "no label holds it",
     "path_column": "only a table has columns",
-    "images": "only a table lists files",
+    "images": "no table lists a file below it",
     "patient": "no table has that column, and no DICOM file that tag (for ids in paths, use --patient-pattern)",
     "patient_pattern": "it matches no image's path",
 }
@@ -186,6 +185,7 @@ def data_digest(data: Dataset, identity: Rows, *earlier: str) -> str:
 
 
 def labels_to_learn(job: Job, data: Dataset) -> list[Labels]:
-    for name, column in data.targets.items():
-        check_classes(column.classes, f"{job.arguments.data}" + f", {name}" * (len(data.targets) > 1))
-    return [Labels.of(name, column.sets, bool(column.separator)) for name, column in data.targets.items()]
+    targets = [Labels.of(name, column.sets, bool(column.separator)) for name, column in data.targets.items()]
+    for labels in targets:
+        labels.require_variety(job.arguments.data)
+    return targets

@@ -8,7 +8,7 @@ from pathlib import Path
 from torch import Tensor
 
 from ccm_gpu.classifier.model import Model
-from ccm_gpu.data.output import write_csv, write_rows
+from ccm_gpu.data.output import write_csv, write_rows, write_workbook
 from ccm_gpu.errors import UserError
 from ccm_gpu.workflows.job import Job
 from ccm_gpu.workflows.run.folder import claim_output_file
@@ -44,7 +44,8 @@ def predict(job: Job) -> None:
     header = ("path", *columns, "problem")
     if out:
         with claim_output_file(job.arguments).writing() as folder:
-            write_csv(folder / out.name, header, rows(out.parent.resolve()))
+            write = write_workbook if out.suffix.lower() == ".xlsx" else write_csv
+            write(folder / out.name, header, rows(out.parent.resolve()))
     else:
         write_rows(sys.stdout, header, rows(None))
     if files.problems and not job.settings.data.skip_unreadable:

@@ -51,7 +51,11 @@ def with_targets(model: Model, names: Sequence[str]) -> Model:
     targets = {target.name: target for target in model.targets}
     if names and set(names) <= targets.keys():
         return replace(model, targets=[targets[name] for name in names])
-    require(len(names) in (0, len(targets)), f"--label must name some of the model's targets: {', '.join(targets)}")
+    in_order = all(name == own or name not in targets for name, own in zip(names, targets, strict=False))
+    require(
+        len(names) in (0, len(targets)) and in_order,
+        f"--label must name some of the model's targets: {', '.join(targets)}",
+    )
     return model
 
 

@@ -48,6 +48,10 @@ def start_sweep(arguments: Arguments) -> None:
     )
     marker = run / SWEEP_FILE
     if not marker.exists():
+        require(
+            not (run / METRICS_FILE).exists(),
+            f"{run}: holds a single run, which no sweep replaces; choose another --out",
+        )
         claim_run_folder(replace(arguments, overwrite=False))
     elif arguments.overwrite:
         for job_file in run.glob(f"*/{JOB_FILE}"):

@@ -73,7 +73,10 @@ def test_released_models_still_give_their_probabilities(path, textures, device, 
     model = ccm_gpu.load(path, str(device), backbone)
     ccm_gpu.save(model, tmp_path / "again")
     for one in model, ccm_gpu.load(tmp_path / "again", str(device), backbone):
-        np.testing.assert_allclose(one.predict_proba(textures[0][-6:]), np.loadtxt(path.with_suffix(".txt")), atol=0.01)
+        found = one.predict_proba(textures[0][-6:])
+        np.testing.assert_allclose(
+            np.hstack(found) if isinstance(found, list) else found, np.loadtxt(path.with_suffix(".txt")), atol=0.01
+        )
 
 
 def test_a_loaded_model_outlives_its_file(saved, textures, tmp_path):

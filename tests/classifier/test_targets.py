@@ -97,6 +97,17 @@ def test_folds_spread_the_rare_class_of_any_target(seed):
     assert len(stratified_folds(strata([common, rare]), torch.arange(100), 5, seed)[:3].unique()) == 3
 
 
+def test_labels_as_pandas_gives_them():
+    sets = [{"a"}, set()] * 10
+    table = pd.DataFrame({"tags": [sorted(one) for one in sets], "number": [1, 0] * 9 + [None, None]})
+    model = ccm_gpu.make_classifier("nearest", "cpu", image_size=32)
+    assert len(model.fit_transform(marked(sets), table)) == 20
+    assert [str(cell) for cell in model.predict(marked(sets, 1))[0]] == ["{'a'}", "1"]
+    assert model.score(marked(sets), table[["number", "tags"]]) == 1
+    with pytest.raises(ccm_gpu.UserError, match="must hold the targets"):
+        model.score(marked(sets), {"number": table["number"], "Tags": table["tags"]})
+
+
 def test_the_rule_for_sets_by_hand():
     rule = Labels.of("", ["a", "b", "ab", "c"], is_set=True).with_combinations().rule  # in order: c, b, a, ab
     scores = torch.tensor(
@@ -129,7 +140,7 @@ def test_torchvisions_datasets_and_pillows_images(textures, tmp_path):
     rows = [row for row, (path, _) in enumerate(folder.samples) if Image.open(path).mode == "L"]
     expected = model.decision_function(folder)[rows]
     np.testing.assert_allclose(model.decision_function(torch.utils.data.Subset(tensors, rows)), expected, atol=1e-6)
-    np.testing.assert_array_equal(model.decision_function([folder[row][0].convert("L") for row in rows]), expected)
+    np.testing.assert_array_equal(model.decision_function([folder[row] for row in rows]), expected)
 
 
 @pytest.mark.parametrize(

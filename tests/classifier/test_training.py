@@ -9,6 +9,7 @@ import ccm_gpu
 from ccm_gpu.classifier.crossval import cross_validate
 from ccm_gpu.classifier.training import train
 from ccm_gpu.curation.label_noise import chance_wrong
+from ccm_gpu.features.cues.local import Codebook
 from ccm_gpu.features.cues.vectors import SelectFeatures
 from ccm_gpu.learning import metrics
 from ccm_gpu.learning.calibration import Calibration, fit_sharpness
@@ -72,6 +73,13 @@ def test_feature_selection_is_fitted_anew_in_each_inner_fold(textures, monkeypat
     monkeypatch.setattr(SelectFeatures, "fit", lambda *a: (sizes.append(len(a[1])), fit(*a))[1])
     ccm_gpu.make_classifier("ccm_filter", inner_folds=3, **SMALL).fit(*textures)
     assert sorted(sizes) == [24, 24, 24, 36]
+
+
+def test_a_stage_that_does_not_ask_for_labels_gets_none(textures, monkeypatch):
+    sizes, fit = [], Codebook.fit
+    monkeypatch.setattr(Codebook, "fit", lambda *a: (sizes.append(len(a[2])), fit(*a))[1])
+    ccm_gpu.make_classifier("ccm", **SMALL).fit(*textures)
+    assert sizes == [0]
 
 
 def test_a_class_of_one_patient_makes_no_confidence_safe():

@@ -39,6 +39,12 @@ def test_class_folders(tmp_path, monkeypatch):
         (["a.png"], None, "no class folders"),
         (["train/hand/a.png", "test/hand/b.png"], None, "name one of its folders"),
         (["train/hand/a.png", "test/b.png"], None, "name one of its folders"),
+        (["stage_2_train_images/a.png", "stage_2_test_images/b.png"], None, "name one of its folders"),
+        (
+            [f"LIDC-IDRI-00{n}/{view}.png" for n in range(10, 22) for view in range(6)],
+            None,
+            "a folder for each patient",
+        ),
         (["Train_images/a.png", "val/b.png", "samples/c.png"], None, "name one of its folders"),
         ([f"patient{n:03}/study1/a.png" for n in range(3)], None, "a folder for each patient"),
         ([f"{n}/{view}.png" for n in range(4000, 4012) for view in "ab"], None, "a folder for each patient"),

@@ -44,7 +44,7 @@ def test_published_layouts(found, header, cells, files):
 
 def test_namesakes_are_refused_unless_they_are_equal_or_a_folder_is_named(found, tmp_path):
     files, text = [f"set/{part}/{n}.png" for part in ("test", "train") for n in (1, 2)], "path,label\n1,x\n2,y\n"
-    with pytest.raises(UserError, match=r"test/1\.png or .*train/1\.png; .*--images"):
+    with pytest.raises(UserError, match=r"(test|train)/1\.png or .*(test|train)/1\.png; .*--images"):
         found(files, text)
     assert found(files, text, images=tmp_path / "set/train") == files[2:]
     for name in files:
@@ -57,6 +57,23 @@ def test_a_missing_file_is_not_replaced_by_another_sets(found):
     assert found(files, "path,label\ntest/1.png,x\ntest/2.png,x\n") == [None, None]
     ours = [f"set/ours/{n}.png" for n in (3, 4, 5, 6, 7, 8)]
     assert found(ours, "path,label\n" + "".join(f"{n},x\n" for n in range(2, 9))) == [None, *ours]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        ["set/images/AP/1.png", "set/images/PA/2.png", "set/masks/1.png", "set/masks/2.png"],
+        [*(f"set/few/{n}.png" for n in (1, 2, 3)), *(f"set/many/{n}.png" for n in range(3, 12))],
+    ],
+)
+def test_a_namesake_in_a_folder_that_may_be_ours_is_refused(found, files):
+    with pytest.raises(UserError, match="which may be"):
+        found(files, "path,label\n" + "".join(f"{name.rpartition('/')[2]},x\n" for name in files))
+
+
+def test_a_file_is_not_replaced_by_a_sibling_with_its_uid(found):
+    files = ["set/a/1.2.8.4.1_PA.png", "set/a/1.2.8.4.2_PA.png", "set/a/1.2.8.4.3_mask.png"]
+    assert found(files, "path,label\n" + "".join(f"1.2.8.4.{n}_PA.png,x\n" for n in (1, 2, 3))) == [*files[:2], None]
 
 
 def test_a_search_of_a_huge_folder_stops(found, monkeypatch):

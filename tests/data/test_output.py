@@ -45,7 +45,7 @@ def test_any_name_and_label_comes_back(tmp_path, name):
     for name in names:
         (tmp_path / name).touch()
     rows = [[name, label, "x", 0.5, None] for name, label in zip(names, labels, strict=True)]
-    (write_csv if table.suffix == ".csv" else write_workbook)(table, dict.fromkeys(COLUMNS, 10), rows)
+    (write_csv if table.suffix == ".csv" else write_workbook)(table, COLUMNS, rows)
     dataset = load_dataset(table)
     assert dataset.images == [tmp_path / name for name in names]
     assert dataset.labels == labels
@@ -53,7 +53,7 @@ def test_any_name_and_label_comes_back(tmp_path, name):
 
 
 def test_a_workbook_holds_text_and_a_csv_file_tells_excel_its_encoding(tmp_path):
-    write_workbook(tmp_path / "a.xlsx", dict.fromkeys(COLUMNS, 10), [["é\x01.png", "01", "=1+1", 0.5, None]])
+    write_workbook(tmp_path / "a.xlsx", COLUMNS, [["é\x01.png", "01", "=1+1", 0.5, None]])
     _, cells = openpyxl.load_workbook(tmp_path / "a.xlsx").active.iter_rows()
     assert [cell.value for cell in cells] == ["é\\u0001.png", "01", "=1+1", 0.5, None]
     assert [cell.number_format for cell in cells] == ["@", "@", "@", "General", "@"] and cells[2].data_type == "s"

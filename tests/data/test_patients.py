@@ -60,6 +60,20 @@ def test_an_id_on_many_studies_is_a_placeholder(suspect, n_images, has_studies, 
     assert (found[0] is not None) == is_real and found[n_images:] == ids[n_images:]
 
 
+def test_a_patient_numbered_0_is_as_real_as_the_others():
+    ids = [str(n // 25) for n in range(200)]
+    assert real_patients(ids, [""] * 200) == ids
+
+
+def test_a_source_with_gaps_leaves_the_rest_to_the_next(tmp_path, write_dicom, picture):
+    text = "path,label,patient,subject_id\np1_a.png,x,,s1\nb.png,x,,s1\nc.png,y,,s2\nd.png,y,,s2\n"
+    assert patients_of(tmp_path, text, patient_pattern=r"p(\d)_").ids == ["1", "1", "s2", "s2"]
+    for name, patient, other in [("a", "H1", "X"), ("b", "H1", ""), ("c", "H2", ""), ("d", "H2", "")]:
+        write_dicom(tmp_path / "d" / name, picture, Modality="CR", PatientID=patient, OtherPatientIDs=other)
+    found = load_dataset(tmp_path / "d", Selection(["Modality"], patient="OtherPatientIDs")).patients
+    assert found.ids == ["x", "x", "h2", "h2"] and found.scheme is None
+
+
 def test_patients_who_all_have_many_studies_are_real():
     ids = [f"p{n % 5}" for n in range(150)]
     assert real_patients(ids, [*map(str, range(150))]) == ids

@@ -3,9 +3,9 @@ import pytest
 import torch
 
 import ccm_gpu
-from ccm_gpu.learning.settings import SVMSettings
 from ccm_gpu.data.phantoms import draw_phantom
 from ccm_gpu.learning.heads import Term
+from ccm_gpu.learning.settings import SVMSettings
 from ccm_gpu.learning.tuning import Mix, search
 from ccm_gpu.svm.kernels import Kernel
 

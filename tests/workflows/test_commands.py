@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import openpyxl
 import pytest
 import yaml
 from PIL import Image
@@ -58,6 +59,16 @@ def test_train_reports_test_error_unseen_labels_and_overlap(run_cli, table, tmp_
 def test_training_alone_claims_no_error_and_names_no_patient(model):
     assert metrics_of(model)["error_rate"] is None
     assert len([*model.iterdir()]) == 6 and not any(b"secret" in path.read_bytes() for path in model.iterdir())
+
+
+def test_a_model_is_used_on_class_folders(run_cli, few_phantoms, tmp_path):
+    assert run_cli("train", few_phantoms, "--out", tmp_path / "model", "method=nearest")[0] == 0
+    assert "error 0.0%" in run_cli("evaluate", tmp_path / "model", few_phantoms, "--out", tmp_path / "run")[1]
+    image = few_phantoms / "chest/3.png"
+    _, out, err = run_cli("similar", tmp_path / "model", image, "--in", few_phantoms)
+    assert out.splitlines()[1:2] == ["chest/3.png,chest,1.0"], err
+    assert run_cli("predict", tmp_path / "model", image, "--out", tmp_path / "labels.xlsx")[0] == 0
+    assert openpyxl.load_workbook(tmp_path / "labels.xlsx").active["B2"].value == "chest"
 
 
 def test_evaluate_and_predict_agree(run_cli, model, table, tmp_path):
@@ -126,7 +137,7 @@ def test_the_audit_of_a_medmnist_file_is_data_too(run_cli, textures, tmp_path):
 
 
 def test_a_column_of_ids_is_refused_as_labels(run_cli, table, tmp_path, monkeypatch):
-    monkeypatch.setattr("ccm_gpu.classifier.training.MOST_CLASSES", 10)
+    monkeypatch.setattr("ccm_gpu.learning.labels.MOST_CLASSES", 10)
     assert "12 classes, over the limit" in run_cli("train", table, "--label", "patient", "--out", tmp_path / "run")[2]
 
 
@@ -160,6 +171,7 @@ def test_bad_files_are_listed_at_once_or_skipped(run_cli, table, tmp_path):
         ("train TABLE --out run +svm.colour=1", "svm.colour"),
         ("train TABLE --out run ~svm", "only a cue"),
         ("train TABLE --out run method=null", "method=null"),
+        ("train TABLE --out run method=ccm method=nearest", "given twice"),
         ("train TABLE --out run name=ccm", "use method=ccm"),
         ("train TABLE --out run experiment=bag method=fusion", "variant of ccm"),
         ("train TABLE --out run data.folds=3", "only with crossval"),

@@ -100,7 +100,7 @@ def test_the_overlap_counts_copies_and_calls_unknown_patients_unknown(run, visit
         return run("train", training, "--test", test)["overlap"]["patients"]
 
     training = write_table(tmp_path / "a.csv", "path,label,patient", visits[:59])
-    assert [shared_patients(training, rows) for rows in (visits[59:], visits[60:])] == [1, 0]
+    assert [shared_patients(training, rows) for rows in (visits[59:], visits[60:], visits[:3])] == [1, 0, 1]
     run("audit", training, out="audit")
     assert shared_patients(tmp_path / "audit/suspects.csv", visits[59:]) is None
 

@@ -87,6 +87,14 @@ def test_several_targets_through_every_command(run, run_cli, data, table, tmp_pa
     assert [row["target"] for row in rows_of(run_cli("compare", tmp_path / "check", tmp_path / "one")[1])] == ["tags"]
 
 
+def test_sets_are_compared_with_combinations_as_classes(run, run_cli, data):
+    words = ("crossval", data, "--label", "tags", *QUICK)
+    runs = run("classes", *words), run("sets", *words, "--label-separator", "|")
+    assert rows_of(run_cli("compare", *runs)[1])[0]["difference"] == "0.0"
+    joined = ("--label", "tags+luck", "--label-separator", "|", "--out", runs[0] / "x")
+    assert "would join sets" in run_cli("crossval", data, *joined)[2]
+
+
 def test_compare_pairs_the_images_and_counts_patients(run, run_cli, data, table):
     first = run("first", "crossval", data, "--label", "pattern", *QUICK)
     second = run("second", "crossval", data, "--label", "pattern", "method=nearest", "thumbnail.side=2")

@@ -75,7 +75,7 @@ def load_dataset(path: Path, selection: Selection = Selection(), split: str | No
         targets = {name: _column(listing, n, selection.label_separator) for n, name in enumerate(listing.targets)}
         has_labels = any(any(column.cells) for column in targets.values())
         require(has_labels, "lists no image with a class; add rows, or choose another column with --label")
-        patients = find_patients(listing, selection)
+        patients = find_patients(listing, selection, is_test=split == "test")
         if listing.has_class_folders and split != "test":  # A small test set may well have one patient a class.
             refuse_patient_folders([entry.labels[0].text for entry in entries], patients.ids)
     return Dataset(
@@ -108,6 +108,10 @@ def _column(listing: Listing, number: int, separator: str | None) -> Column:
     meanings = {tidy(value.text): names[value.code] for value in values if value.code}
     texts = [names.get(x.code) or meanings.get(tidy(x.text), tidy(x.text)) or None for x in values]
     if separator and any(separator in text for text in texts if text):
+        name = listing.targets[number]
+        require(
+            separator == "+" or "+" not in name, f"{name} would join sets of labels; give each part its own --label"
+        )
         cells, notes = as_sets(texts, separator)
         listing.used.add("label_separator")
     else:
@@ -121,6 +125,6 @@ def _column(listing: Listing, number: int, separator: str | None) -> Column:
     listing.notes += notes
     listing.notes += [f"Read {text!r} as the label {label!r}, by its code." for label, text in renamed if text != label]
     which = f"label for {listing.targets[number]}" if len(listing.targets) > 1 else "label"
-    listing.note_count(f"Images without a {which}, which stay out of training", cells.count(None))
+    listing.note_count(f"Images without a {which}, which are neither learned from nor scored", cells.count(None))
     synonyms = {value.code: label for label, value in sorted(coded)} | {text: label for label, text in renamed}
     return Column(cells, separator, synonyms)

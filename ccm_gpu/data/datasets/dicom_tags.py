@@ -48,8 +48,8 @@ def _parse_tag(name: str) -> int:
 
 
 def _value(value: object) -> Value:
-    if isinstance(value, MultiValue | pydicom.Sequence):  # Several values, or several codes.
-        return joined([part for part in map(_value, value) if part.text], "/")
+    if isinstance(value, MultiValue | pydicom.Sequence):  # Several values, or codes, whose order means nothing.
+        return joined(sorted((part for part in map(_value, value) if part.text), key=lambda part: part.code), "/")
     if isinstance(value, pydicom.Dataset):
         return _code(value)
     if isinstance(value, bytes):  # A private tag of unknown type.

@@ -74,7 +74,7 @@ def _readings(paths: list[str], home: Path, is_named: bool) -> Iterator[dict[str
     if is_relative:
         yield _searched(paths, home, None if is_named else MOST_SEARCHED_FILES)
     if is_relative and not is_named and home.parent != home.parent.parent:
-        yield _searched(paths, home.parent, MOST_SEARCHED_FILES)
+        yield _searched(paths, home.parent, MOST_SEARCHED_FILES, at_least=len(paths) // 2 + 1)  # a few may be by chance
 
 
 def _name_key(name: str) -> str:
@@ -93,7 +93,7 @@ def _path_key(parts: Sequence[str]) -> tuple[str, ...]:
     return *map(label_key, parts[:-1]), _name_key(parts[-1])
 
 
-def _searched(paths: list[str], root: Path, limit: int | None) -> dict[str, Path]:
+def _searched(paths: list[str], root: Path, limit: int | None, at_least: int = 1) -> dict[str, Path]:
     """The images below `root` whose paths end as the listed ones do."""
     keys = {path: _path_key(Path(path).parts or [""]) for path in paths}
     depths, matches = {len(key) for key in keys.values()}, {key: list[Path]() for key in keys.values()}
@@ -104,28 +104,37 @@ def _searched(paths: list[str], root: Path, limit: int | None) -> dict[str, Path
             for key in {_path_key(file.parts[-depth:]) for depth in depths} & matches.keys():
                 matches[key].append(file)
     require(next(files, None) is None, f"lists files that are not beside it, and {root} is too large to search; {_ASK}")
-    return _unambiguous({path: own for path, key in keys.items() if (own := _closest(path, matches[key]))})
+    candidates = {path: own for path, key in keys.items() if (own := _closest(path, matches[key]))}
+    return _unambiguous(candidates) if len(candidates) >= at_least else {}
 
 
 def _closest(path: str, files: list[Path]) -> list[Path]:
-    """The files of the listed type. Of namesakes in one folder, such as 1.png and 01.png, the one spelt as listed."""
-    name, suffix, by_folder = Path(path).name, Path(path).suffix.lower(), defaultdict(list)
+    """The files whose name holds all of the listed one. Of 1.png and 01.png in one folder, the one spelt as listed."""
+    name, by_folder = Path(path).name, defaultdict(list)
     for file in files:
-        if suffix not in IMAGE_SUFFIXES or suffix == file.suffix.lower():
+        if label_key(file.name).lstrip("0").startswith(label_key(name).lstrip("0")):
             by_folder[file.parent].append(file)
     return [file for own in by_folder.values() for file in [one for one in own if name in (one.name, one.stem)] or own]
 
 
 def _unambiguous(candidates: dict[str, list[Path]]) -> dict[str, Path]:
-    """Another set may reuse some names. A folder counts as another set's if a rival holds twice as many of ours."""
-    held = Counter(file.parent for files in candidates.values() for file in files)
-    foreign = set()
-    for path, files in candidates.items():
-        files.sort(key=lambda file: -held[file.parent])
-        for rival in files[1:]:
-            if not filecmp.cmp(files[0], rival, shallow=False):
-                if held[files[0].parent] < 2 * held[rival.parent]:
-                    remedy = "give the files' whole names" if rival.parent == files[0].parent else _ASK
-                    raise UserError(printable(f"lists {path}, which may be {files[0]} or {rival}; {remedy}"))
-                foreign.add(rival.parent)
-    return {path: files[0] for path, files in candidates.items() if files[0].parent not in foreign}
+    """Another set may reuse some names. Its folder holds at most half as many of ours, and few that no other holds."""
+    if all(len(files) == 1 for files in candidates.values()):
+        return {path: file for path, (file,) in candidates.items()}
+    held = Counter(folder for files in candidates.values() for file in files for folder in file.parents)
+    shared = Counter(folder for files in candidates.values() for file in files if files[1:] for folder in file.parents)
+    chosen, foreign = {}, set()
+    for path, (best, *rivals) in candidates.items():
+        for rival in rivals:
+            depth = len(Path(os.path.commonpath([best, rival])).parts) + 1  # of the folders where their paths part
+            (lesser, worse), (greater, best) = sorted(
+                ((Path(*file.parts[:depth]), file) for file in (rival, best)), key=lambda pair: held[pair[0]]
+            )
+            if filecmp.cmp(best, worse, shallow=False):
+                continue
+            if not 0 < 2 * held[lesser] <= min(held[greater], 4 * shared[lesser]):
+                remedy = "give the files' whole names" if worse.parent == best.parent else _ASK
+                raise UserError(printable(f"lists {path}, which may be {best} or {worse}; {remedy}"))
+            foreign.add(lesser)
+        chosen[path] = best
+    return {path: file for path, file in chosen.items() if foreign.isdisjoint(file.parents)}

@@ -7,6 +7,7 @@ from pathlib import Path
 from statistics import median
 
 from ccm_gpu.data.datasets.headers import Header, read_headers
+from ccm_gpu.data.datasets.irma import is_irma_code
 from ccm_gpu.data.datasets.labels import Value
 from ccm_gpu.data.datasets.listing import Entry, Listing, Selection
 from ccm_gpu.data.images.discovery import is_image, walk_files
@@ -14,11 +15,11 @@ from ccm_gpu.data.output import printable
 from ccm_gpu.errors import UserError, require
 
 _IRMA_2005_FOLDER = re.compile(r"(Train|Test)\d\d")
-_SPLIT_FOLDER = re.compile(
-    r"((?P<training>train(ing)?)|val(id(ation)?)?|test(ing)?|dev|holdout)[\W_]*(images?|imgs?|data|set|\d+)?", re.I
+_TRAINING_WORDS = {"train", "training", "trainval", "trainset"}
+_OTHER_SPLIT_WORDS = {"val", "valid", "validation", "test", "testing", "testset", "dev", "holdout"}
+_PATIENT_FOLDER = re.compile(
+    r"(patient|pat|subject|subj|case|study)[\W_]*\d+|(p|pt|sub|id)[\W_]*\d{2,}|\d+(\.\d+){3,}", re.I
 )
-_PATIENT_FOLDER = re.compile(r"(patient|pat|pt|p|subject|subj|sub|case|study|id)[\W_]*\d+|\d+(\.\d+){3,}", re.I)
-_BARE_ID = re.compile(r"[a-z]{0,4}[\W_]?[\da-f_-]*\d[\da-f_-]*", re.I)
 _NAME_THE_LABELS = "name a DICOM tag with --label, or give a table of paths and labels"
 
 
@@ -73,9 +74,9 @@ def _folder_labels(folder: Path, images: list[Path]) -> dict[Path, Value]:
     names = set(tops.values())
     if all(map(_IRMA_2005_FOLDER.fullmatch, names)):  # Train01 and Test01 are one class.
         return {image: Value(name[-2:]) for image, name in tops.items()}
-    splits = [match for match in map(_SPLIT_FOLDER.fullmatch, names) if match]
+    words = [set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())) for name in names]
     require(
-        len(splits) < len(names) and not any(match["training"] for match in splits),
+        not any(own & _TRAINING_WORDS for own in words) and not all(own & _OTHER_SPLIT_WORDS for own in words),
         "holds a training or test set and not class folders; name one of its folders",
     )
     return {image: Value(printable(name)) for image, name in tops.items()}
@@ -89,7 +90,8 @@ def refuse_patient_folders(folders: Sequence[str], patients: Sequence[str | None
     own_patients = {min(ids) for ids in held.values() if len(ids) == 1 and None not in ids}  # type: ignore[type-var]
     n_named = sum(bool(_PATIENT_FOLDER.fullmatch(name)) for name in sizes)
     # Classes are numbered too, but then they hold more images than a patient has.
-    are_ids = len(sizes) >= 10 and median(sizes.values()) <= 4 and all(map(_BARE_ID.fullmatch, sizes))
+    is_numbered = len(sizes) >= 10 and all(re.search(r"\d", name) and not is_irma_code(name) for name in sizes)
+    are_ids = is_numbered and median(sizes.values()) <= (9 if all(re.search(r"\d{4}", name) for name in sizes) else 4)
     most = max(0.8 * len(sizes), 3)
     require(
         not (len(own_patients) >= most or n_named >= most or are_ids),

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from ccm_gpu.data.datasets.headers import Header, read_headers
 from ccm_gpu.data.datasets.labels import Value, label_key, tidy
 from ccm_gpu.data.datasets.listing import Entry, Listing, Selection
 from ccm_gpu.data.datasets.patients import real_patients
-from ccm_gpu.data.datasets.tables import Table, column_key, read_table, usual_column
+from ccm_gpu.data.datasets.tables import Table, column_key, read_table, usual_columns
 from ccm_gpu.data.output import printable, unguard
 from ccm_gpu.errors import UserError, require
 
@@ -59,15 +60,17 @@ def list_table(path: Path, selection: Selection) -> Listing:
     table = irma_layout.read_code_list(path) or read_table(path, is_header, expected)
     require(is_header(table.columns), "lists only image ids and IRMA codes; leave out --label and --path-column")
     names = _column_names(table.columns, selection)
-    listing = Listing(used={"labels", "path_column", "images"}, targets=selection.labels or ("label",))
+    listing = Listing(used={"labels", "path_column"}, targets=selection.labels or ("label",))
     if names.patient and table.find(names.patient) is not None:
-        listing.patient_column = names.patient
+        listing.patient_column = f"the column {names.patient!r}"
         listing.used.add("patient")
 
     rows = _read_rows(table, names, listing)
     require(rows, "lists no image with a class; add rows, or choose another column with --label")
     folder = path.parent.resolve()
     files, found_in = locate_files([cells.path for cells in rows.values()], folder, selection.images)
+    if selection.images and (found_in or not all(os.path.isabs(cells.path) for cells in rows.values())):  # noqa: PTH117
+        listing.used.add("images")
     if found_in:
         listing.notes.append(
             f"The files of the column {names.path!r} were found in {os.path.relpath(found_in, folder)}."
@@ -76,7 +79,8 @@ def list_table(path: Path, selection: Selection) -> Listing:
     is_irma, first_rows = irma_layout.is_irma_table(table.columns), dict[Path, tuple[int, _Cells]]()
     for (number, cells), file in zip(rows.items(), files, strict=True):
         _check_repeat(*first_rows.setdefault(file, (number, cells)), number, cells)
-    _check_folds(dict(first_rows.values()))
+    # Whoever names the patients means the folds to follow them. Any other group that folds part is kept from leaking.
+    _check_folds(dict(first_rows.values()), by_patient=names.patient in ("patient", selection.patient))
     for file, (_, cells) in first_rows.items():
         is_literal = cells.path != cells.path.strip() and os.path.lexists(folder / cells.path)
         name = printable(os.path.relpath(file, folder)) if is_irma else cells.path if is_literal else cells.path.strip()
@@ -90,13 +94,16 @@ def list_table(path: Path, selection: Selection) -> Listing:
 
 
 def _column_names(columns: list[str], selection: Selection) -> _Cells:
+    def usual(patterns: Sequence[str], default: str = "") -> str:
+        return next(iter(usual_columns(columns, patterns)), default)
+
     is_irma = irma_layout.is_irma_table(columns)
     return _Cells(
-        selection.path_column or ("image_id" if is_irma else usual_column(columns, _PATH_COLUMNS) or "path"),
-        selection.patient or usual_column(columns, _PATIENT_COLUMNS) or "",
-        usual_column(columns, _STUDY_COLUMNS) or "",
+        selection.path_column or ("image_id" if is_irma else usual(_PATH_COLUMNS, "path")),
+        selection.patient or usual(_PATIENT_COLUMNS),
+        usual(_STUDY_COLUMNS),
         "fold",
-        tuple(selection.labels) or ("irma_code" if is_irma else usual_column(columns, _LABEL_COLUMNS) or "label",),
+        tuple(selection.labels) or ("irma_code" if is_irma else usual(_LABEL_COLUMNS, "label"),),
     )
 
 
@@ -109,10 +116,12 @@ def _read_rows(table: Table, names: _Cells, listing: Listing) -> dict[int, _Cell
     """The rows that have a class, or none yet, by row number."""
     indices = [table.find(name) if name else None for name in (names.path, names.patient, names.study, names.fold)]
     targets = [{part: table.find(part) or 0 for part in _parts(label, table.columns)} for label in names.labels]
+    spares = [table.columns.index(name) for name in usual_columns(table.columns, _PATIENT_COLUMNS)[1:]]
     rows, n_without_class = {}, 0
     for number, cells in table.rows:
         image, *others = ("" if index is None else cells[index] for index in indices)
         patient, study, fold = map(_text, others)
+        patient = patient or next(filter(None, (_text(cells[index]) for index in spares)), "")
         labels = [_label(number, cells, parts) for parts in targets]
         if all(label == _NO_CLASS for label in labels):
             n_without_class += 1
@@ -163,7 +172,7 @@ def _check_repeat(first_number: int, first: _Cells, number: int, cells: _Cells) 
         )
 
 
-def _check_folds(rows: dict[int, _Cells]) -> None:
+def _check_folds(rows: dict[int, _Cells], by_patient: bool) -> None:
     if not any(cells.fold for cells in rows.values()):
         return
     patients = real_patients([cells.patient for cells in rows.values()], [cells.study for cells in rows.values()])
@@ -171,7 +180,7 @@ def _check_folds(rows: dict[int, _Cells]) -> None:
     for (number, cells), patient in zip(rows.items(), patients, strict=True):
         is_empty = cells.fold.lower() in ("", "nan", "na", "n/a", "null") or cells.fold in _SPREADSHEET_ERRORS
         require(not is_empty, f"row {number} has an empty 'fold'; fill it in or delete the column")
-        if patient:
+        if patient and by_patient:
             first_number, fold = first_folds.setdefault(patient, (number, cells.fold))
             require(
                 fold == cells.fold,

@@ -38,7 +38,7 @@ class Listing:
     notes: list[str] = field(default_factory=list)
     left_out: list[UserError] = field(default_factory=list)
     used: set[str] = field(default_factory=set)  # the fields of the Selection that applied
-    patient_column: str = ""
+    patient_column: str = ""  # in words
     has_read_headers: bool = False
     targets: Sequence[str] = ("label",)
     has_class_folders: bool = False

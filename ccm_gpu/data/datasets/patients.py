@@ -22,7 +22,7 @@ _NO_ID = re.compile(
 )
 _FILLER_NUMBER = re.compile(r"-\d+|0|9{3,}")
 _NUMBER = re.compile(r"0*(\d+)(\.0+)?")  # a spreadsheet makes 7 of 007, and pandas makes 7.0
-_AUDIT_ID = re.compile(r"(p[0-9a-f]{6})-\d+")
+_AUDIT_ID = re.compile(r"p[0-9a-f]{6}-\d+")
 
 
 class Patients(NamedTuple):
@@ -31,44 +31,57 @@ class Patients(NamedTuple):
     scheme: str | None  # two sets with the same one can be said to share no patient; None if some are not known
 
 
-def find_patients(listing: Listing, selection: Selection) -> Patients:
+def find_patients(listing: Listing, selection: Selection, is_test: bool) -> Patients:
     """Each image takes its id from the first source that has one for it, or for an image that it is linked to."""
     entries = listing.entries
-    ids, studies = [entry.patient for entry in entries], [entry.study for entry in entries]
-    scheme, source = f"tag {selection.patient or PATIENT_TAG}", f"the DICOM tag {selection.patient or PATIENT_TAG}"
+    studies = [entry.study for entry in entries]
+    patients: Ids = [None] * len(entries)
+    sources: dict[str, str] = {}  # each scheme that gave ids, in words
+    placeholders: set[int] = set()
+
+    def take(ids: Sequence[str], scheme: str, source: str) -> None:
+        nonlocal patients
+        real = real_patients(ids, studies, may_be_one=is_test and len(ids) < MANY_STUDIES)
+        placeholders.update(row for row, given in enumerate(ids) if given and not real[row])
+        if (filled := _filled(patients, real)) != patients:
+            patients, sources[scheme] = filled, source
+
     if selection.patient_pattern:
-        ids, scheme, source = _matched(selection.patient_pattern, entries), "pattern", "--patient-pattern"
-        listing.used |= {"patient_pattern"} if any(ids) else set()
-    elif listing.patient_column:
-        scheme, source = "column", f"the column {listing.patient_column!r}"
-    patients = real_patients(ids, studies)
-    n_placeholders = sum(bool(given and not real) for given, real in zip(ids, patients, strict=True))
+        matched = _matched(selection.patient_pattern, entries)
+        listing.used |= {"patient_pattern"} if any(matched) else set()
+        take(matched, "pattern", "--patient-pattern")
+    tag, listed = selection.patient or PATIENT_TAG, [entry.patient for entry in entries]
+    if listing.patient_column:
+        take(listed, "audit" if any(map(_AUDIT_ID.fullmatch, listed)) else "column", listing.patient_column)
+    else:
+        take(listed, tag, f"the DICOM tag {tag}")
+    if not all(patients) and (selection.patient or not listing.has_read_headers):
+        ids, in_headers = _in_headers([entry.image for entry in entries])
+        studies = [own or other for own, other in zip(studies, in_headers, strict=True)]
+        take(ids, PATIENT_TAG, f"the DICOM tag {PATIENT_TAG}")
+
+    n_placeholders = sum(not patients[row] for row in placeholders)
     listing.note_count("Images whose patient id is a placeholder, which is no grouping", n_placeholders)
-    if any(patients) and all(_AUDIT_ID.fullmatch(patient) for patient in patients if patient):
-        scheme = f"audit {next(filter(None, patients)).partition('-')[0]}"
-    sources, is_whole = [source] * any(patients), all(patients)
-
-    if not is_whole and not listing.has_read_headers:
-        in_headers, header_studies = header_patients([entry.image for entry in entries])
-        if any(in_headers):
-            scheme, is_whole = f"tag {PATIENT_TAG}", all(in_headers) and not any(patients)
-            sources.append(f"the DICOM tag {PATIENT_TAG}")
-        patients = _filled(patients, in_headers)
-        studies = [own or other for own, other in zip(studies, header_studies, strict=True)]
+    # An audit's made-up ids may stand for studies, and say nothing of any other set's patients.
+    scheme = min(sources) if all(patients) and len(sources) == 1 and "audit" not in sources else None
     with_studies = _filled(patients, _real_studies(studies, patients))
-    sources += ["the study"] * (with_studies != patients)
-    return Patients(with_studies, ", else ".join(sources), scheme if is_whole else None)
+    return Patients(
+        with_studies, ", else ".join([*sources.values(), *["the study"] * (with_studies != patients)]), scheme
+    )
 
 
-def header_patients(images: Sequence[object]) -> tuple[Ids, list[str]]:
+def header_patients(images: Sequence[object]) -> Ids:
+    return real_patients(*_in_headers(images))
+
+
+def _in_headers(images: Sequence[object]) -> tuple[list[str], list[str]]:
     """The patient and the study in the header of each DICOM file."""
     found, _ = read_headers(images)
     headers = [found.get(image, Header()) if isinstance(image, Path) else Header() for image in images]
-    studies = [header.study for header in headers]
-    return real_patients([header.patient for header in headers], studies), studies
+    return [header.patient for header in headers], [header.study for header in headers]
 
 
-def real_patients(ids: Sequence[str], studies: Sequence[str]) -> Ids:
+def real_patients(ids: Sequence[str], studies: Sequence[str], may_be_one: bool = False) -> Ids:
     """The ids in one spelling each, with None for those that name nobody.
 
     >>> real_patients(["007", "7", "Anonymous", "", "P2"], [""] * 5)
@@ -76,16 +89,21 @@ def real_patients(ids: Sequence[str], studies: Sequence[str]) -> Ids:
     """
     spellings = {text: _id_key(text) for text in set(ids)}
     keys = [spellings[text] for text in ids]
+    if len(set(keys)) == 1 and len(keys) > 1 and not may_be_one:
+        return [None] * len(keys)
     visits: dict[str, set[object]] = defaultdict(set)
     for row, (key, study) in enumerate(zip(keys, studies, strict=True)):
-        if key:  # Many images without a study may well be one patient's, unless the id itself looks like a filler.
-            visits[key].add(study or (row if _FILLER_NUMBER.fullmatch(key) else None))
-    if len(visits) == 1 and len(keys) > 1 and all(keys):
-        return [None] * len(keys)
-    counts = {key: len(own) for key, own in visits.items()}
-    usual = median(sorted(counts.values())[:-1] or [1])
-    many = max(MANY_STUDIES, TIMES_USUAL * usual, min(LARGE_SHARE * sum(counts.values()), IMPOSSIBLY_MANY))
-    return [key if key and counts[key] < many else None for key in keys]
+        if key:
+            visits[key].add(study or row)
+    counts = sorted(map(len, visits.values()))
+    many = max(MANY_STUDIES, TIMES_USUAL * median(counts[:-1] or [1]), min(LARGE_SHARE * sum(counts), IMPOSSIBLY_MANY))
+    # Many images without a study may well be one patient's, unless the id itself looks like a filler.
+    suspects = {
+        key: own if _FILLER_NUMBER.fullmatch(key) else own & {*studies}
+        for key, own in visits.items()
+        if len(own) >= many
+    }
+    return [None if len(suspects.get(key or "", ())) >= many else key for key in keys]
 
 
 def _id_key(text: str) -> str | None:

@@ -34,14 +34,14 @@ class Table:
         return self.columns.index(key) if key in self.columns else None
 
 
-def usual_column(columns: list[str], patterns: Sequence[str]) -> str | None:
-    """The column whose letters and digits match the earliest of `patterns`.
+def usual_columns(columns: list[str], patterns: Sequence[str]) -> list[str]:
+    """The columns whose letters and digits match one of `patterns`, in the order of those.
 
-    >>> usual_column(["id", "patient-id"], ["patientid", "id"])
-    'patient-id'
+    >>> usual_columns(["id", "patient-id"], ["patientid", "id"])
+    ['patient-id', 'id']
     """
     letters = {column: re.sub(r"\W", "", column) for column in columns}
-    return next((column for pattern in patterns for column in columns if re.fullmatch(pattern, letters[column])), None)
+    return [*dict.fromkeys(name for pattern in patterns for name in columns if re.fullmatch(pattern, letters[name]))]
 
 
 def column_key(name: str) -> str:

@@ -100,7 +100,8 @@ def claim_output_file(arguments: Arguments, signature: bytes | None = None) -> D
 def _require_no_input(path: Path, arguments: Arguments) -> None:
     model = arguments.model and model_file(arguments.model)
     for given in filter(None, (arguments.data, arguments.test, model, *arguments.inputs)):
-        require(not (given.exists() and given.samefile(path)), f"{path}: is an input of this run; choose another --out")
+        is_input = os.path.exists(given) and given.samefile(path)  # noqa: PTH110 (Path's raises in a locked folder)
+        require(not is_input, f"{path}: is an input of this run; choose another --out")
 
 
 def _require_writable(folder: Path) -> None:
