@@ -55,17 +55,22 @@ def vectors(path: Path, words: list[str]) -> None:
     labels, folds = np.array(data.labels), np.array(data.folds)
 
     def row(method: str) -> list[str]:
-        wrong = np.zeros((2, len(labels)), bool)
+        wrong = np.zeros((3, len(labels)), bool)
         for fold in np.unique(folds):
             held = folds == fold
             training = data.subset(np.flatnonzero(~held))
             model = ccm_gpu.make_classifier(method).fit(training.images, training.labels, training.patients.ids)
             own = model.transform(data.images)
             wrong[0, held] = model.predict(data.subset(np.flatnonzero(held)).images) != labels[held]
-            wrong[1, held] = LinearSVC().fit(own[~held], labels[~held]).predict(own[held]) != labels[held]
+            for number, cost in enumerate((1, 10), start=1):
+                wrong[number, held] = (
+                    LinearSVC(C=cost).fit(own[~held], labels[~held]).predict(own[held]) != labels[held]
+                )
         return [f"`{method}`", f"{own.shape[1]:,}", *(f"{one.mean():.1%}" for one in wrong)]
 
-    print_table(["method", "length", "the model's error", "`LinearSVC()`'s error"], map(row, ("ccm", "fusion")))
+    print_table(
+        ["method", "length", "the model's error", "`LinearSVC(C=1)`", "`LinearSVC(C=10)`"], map(row, ("ccm", "fusion"))
+    )
 
 
 if __name__ == "__main__":
