@@ -52,7 +52,7 @@ def open_data(job: Job, *paths_and_splits: tuple[Path | None, str | None]) -> li
     """List each DATA and check every file's header, so that bad files are found before any work is done."""
     with timed("check"):
         datasets = list_data(job.arguments, *paths_and_splits)
-        problems = [*map(_header_problems, datasets)]
+        problems = [_header_problems(data, remember=job.cache.enabled) for data in datasets]
     for (path, _), data, found in zip(paths_and_splits, datasets, problems, strict=False):
         _refuse_if_lost(job, path, data, found)
     datasets = [*map(_without, datasets, problems)]
@@ -66,12 +66,14 @@ def _check_once(path: Path, version: object) -> None:
     check_image(path)
 
 
-def _header_problems(data: Dataset) -> Problems:
+def _header_problems(data: Dataset, remember: bool) -> Problems:
     problems = {}
     for row, image in enumerate(data.images):
         try:
-            if isinstance(image, Path):
+            if isinstance(image, Path) and remember:
                 _check_once(image, version_of(image))
+            elif isinstance(image, Path):
+                check_image(image)
         except UserError as error:
             problems[row] = error.detached()
     return problems

@@ -19,7 +19,7 @@ from ccm_gpu.data.images.pixels import (
     to_grey,
     to_grey_of_depth,
 )
-from ccm_gpu.data.images.png import decode_png, find_exif
+from ccm_gpu.data.images.png import bare_grey_size, decode_png, find_exif
 
 # Pillow's classes are called directly, as `Image.open` would apply a pixel limit that only a global can change.
 SIGNATURES: dict[bytes, type[ImageFile.ImageFile]] = {
@@ -32,7 +32,11 @@ SIGNATURES: dict[bytes, type[ImageFile.ImageFile]] = {
 _LIBPNG_BYTES_PER_PIXEL = {"L": 1, "I;16B": 2, "LA;16B": 4, "RGB;16B": 6, "RGBA;16B": 8}
 
 
-def open_common_format(file: BinaryIO, signature: bytes, n_bytes: int) -> Opened:
+def open_common_format(file: BinaryIO, head: bytes, n_bytes: int) -> Opened:
+    signature = head[:2]
+    if signature == b"\x89P" and (size := bare_grey_size(head)):  # Pillow's parser is slow for so little.
+        check_size(*size)
+        return Opened(size[0] * size[1], 1, lambda: _decode_with_libpng(None, file, n_bytes))
     if signature == b"\xff\xd8":
         header = read_jpeg_header(file)
         file.seek(0)
@@ -60,11 +64,11 @@ def _decode_deep_jpeg(file: BinaryIO, header: JpegHeader) -> np.ndarray:
     return _upright(to_grey_of_depth(decode_jpeg(file.read(), header), header.bits), header.exif)
 
 
-def _decode_with_libpng(image: ImageFile.ImageFile, file: BinaryIO, n_bytes: int) -> np.ndarray:
+def _decode_with_libpng(image: ImageFile.ImageFile | None, file: BinaryIO, n_bytes: int) -> np.ndarray:
     file.seek(0)
     data = file.read(n_bytes)
     grey = to_grey(decode_png(data))
-    return orient(grey, _orientation(image)) if "exif" in image.info else _upright(grey, find_exif(data))
+    return orient(grey, _orientation(image)) if image and "exif" in image.info else _upright(grey, find_exif(data))
 
 
 def _decode_pgm(file: BinaryIO, offset: int, shape: tuple[int, int, int], white: int) -> np.ndarray:

@@ -93,7 +93,7 @@ def _open_by_content(path: Path, file: BinaryIO, n_bytes: int) -> Opened:
         return open_tiff(file)
     require(head, "is an empty file; copy or export it again")
     require(head[:2] in SIGNATURES, "is not a DICOM, PNG, JPEG, TIFF, BMP or PGM image; convert it")
-    return open_common_format(file, head[:2], n_bytes)
+    return open_common_format(file, head, n_bytes)
 
 
 @contextmanager
