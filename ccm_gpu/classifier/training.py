@@ -62,12 +62,12 @@ def _learn(
 ) -> Target:
     labels, kind = problem.labels, method.svm.solver_for(len(images.source))
     is_costly = kind == "linear" and len(images.source) > MOST_SEARCHED_IMAGES  # each inner fold takes a whole solve
-    mix = (
-        _search(problem, images, terms) if method.tune and kind != "nearest" else Mix(terms, method.svm.C or DEFAULT_C)
-    )
+    mix = Mix(terms, method.svm.C or DEFAULT_C)
+    if method.tune and kind != "nearest":
+        mix = _search(problem, images, terms)
     solver, weights, calibration = problem.solver(kind, mix.terms), problem.weights, None
     if doubt:
-        halves = problem.folds.clamp(min=0) % 2 + problem.folds.clamp(max=0)
+        halves = torch.where(problem.folds < 0, -1, problem.folds % 2)
         folds = halves if is_costly and not problem.refitted else problem.folds
         for _ in range(CLEANING_ROUNDS):
             rows, scores = replace(problem, folds=folds).out_of_fold(solver, [mix.cost])

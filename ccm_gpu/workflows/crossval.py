@@ -32,7 +32,7 @@ def out_of_fold(job: Job, doubt: Doubt | None = None) -> Outcome:
     given_folds = _given_folds(job, data)
     data, described = describe_data(job, job.method.reader(job.device), data)
     targets = labels_to_learn(job, data)
-    grouping = group_images(data, described.identity, None if given_folds else job.settings.data.folds)
+    grouping = group_images(data, described.identity, job.cache, None if given_folds else job.settings.data.folds)
     groups = grouping.groups
     if given_folds:
         folds = torch.tensor([given_folds[fold] for fold in data.folds or []])

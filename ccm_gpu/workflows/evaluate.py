@@ -36,7 +36,7 @@ def evaluate(job: Job) -> Figures:
     scores = [torch.cat(own)[kept] for own in zip(*(chunk.result for chunk in chunks), strict=True)]
 
     notes = [*data_notes(data), "A model holds no patient ids, so whether it was trained on these patients is unknown."]
-    results, grouping = results_on(job, model, data, scores), group_images(data, identity)
+    results, grouping = results_on(job, model, data, scores), group_images(data, identity, job.cache)
     outcome = Outcome(
         model.method, model.solver, "test images", data, results, grouping, data_digest(data, identity), notes
     )

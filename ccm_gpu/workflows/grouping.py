@@ -11,8 +11,9 @@ from ccm_gpu.data.datasets.dataset import Dataset
 from ccm_gpu.data.datasets.patients import Ids, header_patients
 from ccm_gpu.features.copies import find_originals
 from ccm_gpu.learning.splits import linked_groups
+from ccm_gpu.runtime.cache import Cache
 from ccm_gpu.runtime.progress import timed
-from ccm_gpu.runtime.rows import Rows
+from ccm_gpu.runtime.rows import Rows, digest
 
 _PATIENT_IN_PATH = re.compile(r"(patient|subject|sub|pat)[-_ ]?(?=\d)", re.IGNORECASE)
 
@@ -23,10 +24,11 @@ class Grouping(NamedTuple):
     notes: list[str]
 
 
-def group_images(data: Dataset, identity: Rows, n_folds: int | None = None) -> Grouping:
+def group_images(data: Dataset, identity: Rows, cache: Cache, n_folds: int | None = None) -> Grouping:
     """Link the images by patient and as copies. `n_folds` is given if the groups will be split."""
     with timed("copies"):
-        originals = find_originals(identity)
+        key = digest("copies", identity.only("fingerprints").take()["fingerprints"])
+        originals = cache.get(key, lambda: {"originals": find_originals(identity)})["originals"]
     groups, source = linked_groups(originals, data.patients.ids), data.patients.source
     sizes, n_copies = groups.bincount(), len(originals) - len(originals.unique())
     figures = {

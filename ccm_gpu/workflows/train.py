@@ -38,14 +38,14 @@ def train(job: Job, scored_on: str = "test images") -> Figures:
     digest, figures = data_digest(data, identity), Figures(n_training_images=len(data.images))
     if tests and described:
         figures["overlap"], notes = overlap(data, test, (identity, described.identity))
-        own, digest = group_images(test, described.identity), data_digest(test, described.identity, digest)
+        own, digest = group_images(test, described.identity, job.cache), data_digest(test, described.identity, digest)
         if grouping:
             figures["training_grouping"], notes = grouping.figures, [*grouping.notes, *notes]
         grouping = own._replace(notes=[*notes, *(f"Test set: {note}" for note in own.notes)])
     else:
         figures["n_images"] = len(data.images)
     notes = list(dict.fromkeys([*data_notes(data), *data_notes(test)]))
-    grouping = grouping or group_images(data, identity)
+    grouping = grouping or group_images(data, identity, job.cache)
     outcome = Outcome(model.method, model.solver, scored_on, test, results, grouping, digest, notes, figures=figures)
     with run.writing() as folder:
         with timed("save"):
@@ -57,7 +57,7 @@ def _fit(job: Job, data: Dataset) -> tuple[Model, Dataset, Rows, Grouping | None
     """A function of its own, so that the descriptors and the Gram matrix are freed before testing."""
     method = job.method
     data, described = describe_data(job, method.reader(job.device), data)
-    grouping = group_images(data, described.identity, method.inner_folds) if method.tune else None
+    grouping = group_images(data, described.identity, job.cache, method.inner_folds) if method.tune else None
     groups = grouping.groups if grouping else torch.arange(len(described))  # without tuning, nothing is split
     model = training.train(method, described, labels_to_learn(job, data), groups, job.cache).compacted()
     targets = [
