@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from ccm_gpu.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from ccm_gpu import nn, ops
     from ccm_gpu.classifier.estimator import load, save
@@ -14,7 +16,6 @@ if TYPE_CHECKING:
     from ccm_gpu.features.simple_cue import SimpleCue
     from ccm_gpu.svm.estimator import KernelSVC
 
-__version__ = "0.2.0"
 __all__ = [
     "Cue",
     "KernelSVC",

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NoReturn
 
-import ccm_gpu
+from ccm_gpu.version import __version__
 
 OVERRIDE = re.compile(r"\+{0,2}[A-Za-z_][\w.@/]*=|~\w+$")  # key=value, or ~cue to leave a cue out
 EPILOG = """settings, as key=value after any command (docs/configuration.md lists them all):
@@ -111,7 +111,7 @@ def parse(words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
     ordinary = ["train", *ordinary] if only_prints and ordinary[0].startswith("-") else ordinary
 
     parser = _Parser(prog="ccm-gpu", description="Learn to label radiographs, and find wrong labels.", epilog=EPILOG)
-    parser.add_argument("--version", action="version", version=f"ccm-gpu {ccm_gpu.__version__}")
+    parser.add_argument("--version", action="version", version=f"ccm-gpu {__version__}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, (_, purpose) in _COMMANDS.items():
         epilog = None if name in WITHOUT_SETTINGS else EPILOG

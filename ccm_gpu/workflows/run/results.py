@@ -10,13 +10,13 @@ import numpy as np
 import torch
 import yaml
 
-import ccm_gpu
 from ccm_gpu.data.output import printable, write_csv
 from ccm_gpu.learning.metrics import risk_coverage
 from ccm_gpu.ops.backend import kernels_for
 from ccm_gpu.report.page import Card, Section, render_page
 from ccm_gpu.runtime.cache import library_versions
 from ccm_gpu.runtime.progress import seconds_by_stage, timed
+from ccm_gpu.version import __version__
 from ccm_gpu.workflows.job import Job
 from ccm_gpu.workflows.run.figures import Figures, by_target, figure_notes, run_figures, summary
 from ccm_gpu.workflows.run.folder import CONFIG_FILE, METRICS_FILE, PREDICTIONS_FILE
@@ -36,7 +36,7 @@ def write_results(job: Job, folder: Path, outcome: Outcome) -> Figures:
     record = {
         "command": [*map(printable, job.arguments.words)],
         "data_digest": outcome.data_digest,
-        "versions": {"ccm-gpu": ccm_gpu.__version__, "python": platform.python_version()} | library_versions(),
+        "versions": {"ccm-gpu": __version__, "python": platform.python_version()} | library_versions(),
     }
     notes = [*outcome.notes, *outcome.grouping.notes, *figure_notes(figures), *_replay_notes(job, record)]
     metrics = figures | {"scored_on": outcome.scored_on, "grouping": outcome.grouping.figures} | outcome.figures
