@@ -16,6 +16,13 @@ ENCODERS = {
 
 
 @pytest.fixture
+def tmp_path(tmp_path):
+    """Files are also looked for below a table's parent folder, which must not hold those of other tests."""
+    (tmp_path / "set").mkdir()
+    return tmp_path / "set"
+
+
+@pytest.fixture
 def picture():
     """8-bit grey that is neither square nor symmetric, and holds every value."""
     return np.random.default_rng(0).permutation(np.arange(24 * 32) % 256).astype(np.uint8).reshape(24, 32)

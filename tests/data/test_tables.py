@@ -12,13 +12,6 @@ CLEAN = "path,label,patient,fold\nim/a.png,01,p1,0\nim/é b.png,1,p1,0\nim/c.png
 
 
 @pytest.fixture
-def tmp_path(tmp_path):
-    """Files are also looked for below a table's parent folder, which must not hold those of other tests."""
-    (tmp_path / "set").mkdir()
-    return tmp_path / "set"
-
-
-@pytest.fixture
 def load(tmp_path):
     def load(text, name="labels.csv", **columns):
         (tmp_path / name).write_bytes(text if isinstance(text, bytes) else text.encode())
