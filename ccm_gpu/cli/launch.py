@@ -92,9 +92,7 @@ def _check_overrides(arguments: Arguments, overrides: list[str], has_model: bool
             f"{override}: a trained model's settings are fixed; drop it, or train anew",
         )
     require("method=null" not in overrides, "method=null is not known: name a method, or leave the key out")
-    given, keys = _given(overrides), [override.partition("=")[0] for override in overrides]
-    for key in keys:
-        require(keys.count(key) == 1, f"{key} is given twice: drop one, or write a list as [a,b]")
+    given = _given(overrides)
     require(
         "name" not in given, f"name={given.get('name')} would only rename the method: use method={given.get('name')}"
     )

@@ -171,7 +171,6 @@ def test_bad_files_are_listed_at_once_or_skipped(run_cli, table, tmp_path):
         ("train TABLE --out run +svm.colour=1", "svm.colour"),
         ("train TABLE --out run ~svm", "only a cue"),
         ("train TABLE --out run method=null", "method=null"),
-        ("train TABLE --out run method=ccm method=nearest", "given twice"),
         ("train TABLE --out run name=ccm", "use method=ccm"),
         ("train TABLE --out run experiment=bag method=fusion", "variant of ccm"),
         ("train TABLE --out run data.folds=3", "only with crossval"),
