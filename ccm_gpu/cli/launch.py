@@ -111,8 +111,8 @@ def _given(overrides: list[str]) -> dict[str, str]:
 
 def _run_sweep(arguments: Arguments, overrides: list[str]) -> None:
     # Jobs may run in another folder, or on another machine that mounts the same files.
-    paths = {name: getattr(arguments, name) for name in ("data", "test", "out", "irma_table", "images", "config")}
-    arguments = replace(arguments, **{name: path.absolute() for name, path in paths.items() if path})
+    paths: dict[str, Any] = {name: x.absolute() for name, x in vars(arguments).items() if isinstance(x, Path)}
+    arguments = replace(arguments, **paths)
     assert arguments.out is not None
     # The plugin owns the name `ray`, and Hydra warns of a second config with that name.
     overrides = [re.sub(r"^hydra/launcher=(['\"]?)ray\1$", "hydra/launcher=ray_workers", word) for word in overrides]

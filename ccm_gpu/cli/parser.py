@@ -28,6 +28,7 @@ _PATHS: dict[str, tuple[str, dict[str, Any]]] = {
     "IMAGES": ("inputs", {"metavar": "IMAGE_OR_FOLDER", "nargs": "+"}),
     "RUNS": ("inputs", {"metavar": "RUN", "nargs": "+", "help": "the first is the baseline"}),
     "test": ("--test", {"metavar": "DATA", "help": "images to score the model on"}),
+    "unlabelled": ("--unlabelled", {"metavar": "IMAGES", "help": "a folder or table of images from the place of use"}),
     "in": ("--in", {"dest": "data", "metavar": "DATA", "required": True, "help": _DATA_HELP}),
     "RUN": ("--out", {"metavar": "RUN", "required": True, "help": "the folder for the results"}),
     "RUN?": ("--out", {"metavar": "RUN", "help": "the folder for the results (default: runs/demo)"}),
@@ -39,7 +40,7 @@ _PATHS: dict[str, tuple[str, dict[str, Any]]] = {
 }
 _COMMANDS = {
     "demo": ("RUN?", "train and test on synthetic phantoms"),
-    "train": ("DATA test RUN irma", "train a model"),
+    "train": ("DATA test unlabelled RUN irma", "train a model"),
     "crossval": ("DATA RUN irma", "measure a method's error by cross-validation"),
     "evaluate": ("MODEL DATA RUN irma", "score a model on labelled images"),
     "predict": ("MODEL IMAGES CSV?", "label images"),

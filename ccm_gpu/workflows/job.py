@@ -73,6 +73,7 @@ class Arguments(Selection):
     cfg: str | None = None
     data: Path | None = None
     test: Path | None = None
+    unlabelled: Path | None = None
     model: Path | None = None
     inputs: list[Path] = field(default_factory=list)  # images and folders, or the runs to compare
     out: Path | None = None
@@ -81,6 +82,8 @@ class Arguments(Selection):
     irma_table: Path | None = None
     backbone: str | None = None
     top: int = 0
+    port: int = 0
+    copies: Path | None = None
 
 
 class Job:

@@ -7,6 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from ccm_gpu.classifier.storage import MODEL_FILE, model_file
+from ccm_gpu.curation.archive import ARCHIVE_FILE
 from ccm_gpu.errors import UserError, require
 from ccm_gpu.runtime.atomic import flush_to_disk, scratch_folder, version_of
 from ccm_gpu.workflows.job import Arguments
@@ -22,6 +23,8 @@ RUN_FILES = (
     "probabilities.csv",
     "suspects.csv",
     "suspects.xlsx",
+    "findings.csv",
+    ARCHIVE_FILE,
     "report.html",
     MODEL_FILE,
 )
@@ -99,7 +102,7 @@ def claim_output_file(arguments: Arguments, signature: bytes | None = None) -> D
 
 def _require_no_input(path: Path, arguments: Arguments) -> None:
     model = arguments.model and model_file(arguments.model)
-    for given in filter(None, (arguments.data, arguments.test, model, *arguments.inputs)):
+    for given in filter(None, (arguments.data, arguments.test, arguments.unlabelled, model, *arguments.inputs)):
         is_input = os.path.exists(given) and given.samefile(path)  # noqa: PTH110 (Path's raises in a locked folder)
         require(not is_input, f"{path}: is an input of this run; choose another --out")
 
