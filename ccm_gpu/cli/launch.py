@@ -63,6 +63,10 @@ def launch(parsed: dict[str, Any], overrides: list[str]) -> None:
         require(not overrides, f"{' '.join(overrides)} makes no sense with {arguments.command}: drop it")
     if arguments.command == "compare":
         return compare(arguments.inputs)
+    if arguments.command == "export":
+        from ccm_gpu.workflows.export import export
+
+        return export(arguments)
     if arguments.command == "clear-cache":
         clear_cache()
         return print(f"{cache_folder()}: removed")

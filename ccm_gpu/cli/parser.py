@@ -27,11 +27,14 @@ _PATHS: dict[str, tuple[str, dict[str, Any]]] = {
     "IMAGE": ("inputs", {"metavar": "IMAGE", "nargs": 1}),
     "IMAGES": ("inputs", {"metavar": "IMAGE_OR_FOLDER", "nargs": "+"}),
     "RUNS": ("inputs", {"metavar": "RUN", "nargs": "+", "help": "the first is the baseline"}),
+    "AUDIT": ("inputs", {"metavar": "RUN", "nargs": 1, "help": "the folder that audit wrote"}),
     "test": ("--test", {"metavar": "DATA", "help": "images to score the model on"}),
     "unlabelled": ("--unlabelled", {"metavar": "IMAGES", "help": "a folder or table of images from the place of use"}),
     "in": ("--in", {"dest": "data", "metavar": "DATA", "required": True, "help": _DATA_HELP}),
     "RUN": ("--out", {"metavar": "RUN", "required": True, "help": "the folder for the results"}),
     "RUN?": ("--out", {"metavar": "RUN", "help": "the folder for the results (default: runs/demo)"}),
+    "CSV": ("--out", {"metavar": "FILE.csv", "required": True, "help": "gets a row for each change"}),
+    "copies": ("--copies", {"metavar": "FOLDER", "help": "also write corrected copies of the DICOM files there"}),
     "CSV?": ("--out", {"metavar": "FILE.csv", "help": "default: standard output"}),
     "NPZ": ("--out", {"metavar": "FILE.npz", "required": True, "help": "gets the arrays paths and vectors"}),
     "PNG": ("--out", {"metavar": "FILE.png", "required": True}),
@@ -45,13 +48,15 @@ _COMMANDS = {
     "evaluate": ("MODEL DATA RUN irma", "score a model on labelled images"),
     "predict": ("MODEL IMAGES CSV?", "label images"),
     "audit": ("DATA RUN", "rank images by how likely their label is wrong"),
+    "review": ("AUDIT", "look at an audit's images in a local web page, and correct their labels"),
+    "export": ("AUDIT CSV copies", "write the changes that were confirmed in a review"),
     "compare": ("RUNS", "test whether runs on the same images differ in their errors"),
     "embed": ("MODEL IMAGES NPZ", "save a vector for each image"),
     "explain": ("MODEL IMAGE PNG", "draw what a prediction rests on"),
     "similar": ("MODEL IMAGE in PNG?", "list the labelled images most like one image"),
     "clear-cache": ("", "delete what cache.enabled=true has kept"),
 }
-WITHOUT_SETTINGS = ("compare", "clear-cache")
+WITHOUT_SETTINGS = ("review", "export", "compare", "clear-cache")
 
 
 class _Once(argparse.Action):
@@ -77,6 +82,10 @@ def _add_arguments(command: argparse.ArgumentParser, name: str, needs_paths: boo
     for flag, details in map(_PATHS.__getitem__, signature):
         optional = {"required": False} if flag.startswith("-") else {"nargs": "*" if "nargs" in details else "?"}
         add(flag, type=Path, **details | ({} if needs_paths else optional))
+    if name == "review":
+        add("--port", type=int, default=0, metavar="N", help="the port to listen on (default: any free one)")
+    if name == "export" or name not in WITHOUT_SETTINGS:
+        add("--overwrite", action="store_true", help="replace what --out holds")
     if name in WITHOUT_SETTINGS:
         return
     labels: dict[str, Any] = {"dest": "labels", "action": "append", "metavar": "NAME"}
@@ -97,7 +106,6 @@ def _add_arguments(command: argparse.ArgumentParser, name: str, needs_paths: boo
         add("-m", "--multirun", action="store_true", help="sweep over key=a,b,c")
     add("--config", metavar="FILE", type=Path, help="take the settings of an earlier RUN's config.yaml")
     add("--cfg", choices=["job"], help="print the settings, and do nothing else")
-    add("--overwrite", action="store_true", help="replace what --out holds")
 
 
 def parse(words: Sequence[str]) -> tuple[dict[str, Any], list[str]]:
