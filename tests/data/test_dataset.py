@@ -129,7 +129,7 @@ def test_labels_from_dicom_headers(archive, label, expected):
     assert dataset.labels == expected
     assert dataset.names == ["s/IM0", "s/IM1", "s/IM2", "s/IM3"]
     assert dataset.patients.ids == ["a", "a", "b", "study 1.3"]
-    assert [str(error).partition(": ")[0] for error in dataset.left_out] == [str(archive / "s/broken.dcm")]
+    assert [one.source for one in dataset.left_out] == [archive / "s/broken.dcm"]
 
 
 @pytest.mark.parametrize(

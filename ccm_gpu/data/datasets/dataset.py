@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ccm_gpu.data.datasets.folders import list_folder, refuse_patient_folders
+from ccm_gpu.data.datasets.folders import NAME_THE_LABELS, are_patient_folders, list_folder
 from ccm_gpu.data.datasets.label_table import list_table
 from ccm_gpu.data.datasets.labels import as_sets, likely_separator, merge_spellings, name_codes, tidy
-from ccm_gpu.data.datasets.listing import Listing, Selection
+from ccm_gpu.data.datasets.listing import LeftOut, Listing, Need, Selection
 from ccm_gpu.data.datasets.medmnist import list_medmnist, unpack_listed
 from ccm_gpu.data.datasets.patients import Patients, find_patients
 from ccm_gpu.data.faults import reading
-from ccm_gpu.errors import UserError, require
+from ccm_gpu.errors import require, summarised
 
 
 class Column(NamedTuple):
@@ -41,8 +41,9 @@ class Dataset:
     patients: Patients
     folds: list[str] | None = None
     notes: list[str] = field(default_factory=list)  # One-line facts for the log and the report; no header values.
-    left_out: list[UserError] = field(default_factory=list)  # Why each file or folder is not among the images.
+    left_out: list[LeftOut] = field(default_factory=list)
     used: frozenset[str] = frozenset()  # The fields of the Selection that applied.
+    other_files: list[Path] = field(default_factory=list)  # Those of a folder that are no images by name or content.
 
     @property
     def labels(self) -> list[str | None]:
@@ -64,20 +65,37 @@ class Dataset:
         )
 
 
-def load_dataset(path: Path, selection: Selection = Selection(), split: str | None = None) -> Dataset:  # noqa: B008
+def load_dataset(
+    path: Path,
+    selection: Selection = Selection(),  # noqa: B008
+    split: str | None = None,
+    need: Need = Need.REQUIRED,
+) -> Dataset:
     """List the images of a folder, a table or a MedMNIST file, without decoding them.
 
     `split` is "train" or "test" if the set serves for that alone. It chooses among the parts of a MedMNIST file.
     """
     with reading(path, "is damaged, or is not the kind of file that its name says; save it again"):
-        listing = _listed(path, selection, split)
+        listing = _listed(path, selection, split, need)
+        require(listing.entries, f"holds no image that can be read: {summarised(x.error for x in listing.left_out)}")
+        patients = find_patients(listing, selection, is_test=split == "test")
+        is_by_patient = (
+            listing.has_class_folders
+            and split != "test"  # A small test set may well have one patient a class.
+            and are_patient_folders([entry.labels[0].text for entry in listing.entries], patients.ids)
+        )
+        require(
+            not (is_by_patient and need is Need.REQUIRED),
+            f"holds a folder for each patient or study, and not for each class; {NAME_THE_LABELS}",
+        )
+        if is_by_patient or need is Need.IGNORED:
+            listing.drop_labels()
         entries = listing.entries
         targets = {name: _column(listing, n, selection.label_separator) for n, name in enumerate(listing.targets)}
-        has_labels = any(any(column.cells) for column in targets.values())
-        require(has_labels, "lists no image with a class; add rows, or choose another column with --label")
-        patients = find_patients(listing, selection, is_test=split == "test")
-        if listing.has_class_folders and split != "test":  # A small test set may well have one patient a class.
-            refuse_patient_folders([entry.labels[0].text for entry in entries], patients.ids)
+        require(
+            need is not Need.REQUIRED or any(any(column.cells) for column in targets.values()),
+            "lists no image with a class; add rows, or choose another column with --label",
+        )
     return Dataset(
         images=[entry.image for entry in entries],
         names=[entry.name for entry in entries],
@@ -87,17 +105,18 @@ def load_dataset(path: Path, selection: Selection = Selection(), split: str | No
         notes=listing.notes,
         left_out=listing.left_out,
         used=frozenset(listing.used),
+        other_files=listing.other_files,
     )
 
 
-def _listed(path: Path, selection: Selection, split: str | None) -> Listing:
+def _listed(path: Path, selection: Selection, split: str | None, need: Need) -> Listing:
     require(path.exists(), "no such file or folder; check the path")
     if path.is_dir():
-        return list_folder(path.resolve(), selection)
+        return list_folder(path.resolve(), selection, need)
     if path.suffix.lower() == ".npz":
         return list_medmnist(path, split)
     require(path.is_file(), "is not a regular file; save the table to one")
-    listing = list_table(path, selection)
+    listing = list_table(path, selection, need)
     listing.entries = unpack_listed(listing.entries)
     return listing
 
@@ -125,6 +144,7 @@ def _column(listing: Listing, number: int, separator: str | None) -> Column:
     listing.notes += notes
     listing.notes += [f"Read {text!r} as the label {label!r}, by its code." for label, text in renamed if text != label]
     which = f"label for {listing.targets[number]}" if len(listing.targets) > 1 else "label"
-    listing.note_count(f"Images without a {which}, which are neither learned from nor scored", cells.count(None))
+    if any(cells):
+        listing.note_count(f"Images without a {which}, which are neither learned from nor scored", cells.count(None))
     synonyms = {value.code: label for label, value in sorted(coded)} | {text: label for label, text in renamed}
     return Column(cells, separator, synonyms)

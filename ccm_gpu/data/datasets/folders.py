@@ -3,13 +3,14 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext, suppress
 from pathlib import Path
 from statistics import median
 
 from ccm_gpu.data.datasets.headers import Header, read_headers
 from ccm_gpu.data.datasets.irma import is_irma_code
 from ccm_gpu.data.datasets.labels import Value
-from ccm_gpu.data.datasets.listing import Entry, Listing, Selection
+from ccm_gpu.data.datasets.listing import Entry, LeftOut, Listing, Need, Selection
 from ccm_gpu.data.images.discovery import is_image, walk_files
 from ccm_gpu.data.output import printable
 from ccm_gpu.errors import UserError, require
@@ -20,10 +21,10 @@ _OTHER_SPLIT_WORDS = {"val", "valid", "validation", "test", "testing", "testset"
 _PATIENT_FOLDER = re.compile(
     r"(patient|pat|subject|subj|case|study)[\W_]*\d+|(p|pt|sub|id)[\W_]*\d{2,}|\d+(\.\d+){3,}", re.I
 )
-_NAME_THE_LABELS = "name a DICOM tag with --label, or give a table of paths and labels"
+NAME_THE_LABELS = "name a DICOM tag with --label, or give a table of paths and labels"
 
 
-def list_folder(folder: Path, selection: Selection) -> Listing:
+def list_folder(folder: Path, selection: Selection, need: Need) -> Listing:
     """The images below `folder`, labelled by the DICOM tags of `--label`, or else by the folder that they are in."""
     unlisted: dict[Path, UserError] = {}
     files = list(walk_files(folder, unlisted))
@@ -31,38 +32,54 @@ def list_folder(folder: Path, selection: Selection) -> Listing:
         raise UserError(str(unlisted[folder]).rpartition(": ")[2])
     images = [file for file in files if is_image(file)]
     require(images, "holds no images; give a folder with DICOM, PNG, JPEG, TIFF, BMP or PGM files")
-    listing = Listing(left_out=list(unlisted.values()), has_class_folders=not selection.labels, has_read_headers=True)
-    listing.note_count("Files left out because they are not images", len(files) - len(images))
+    listing = Listing(other_files=sorted({*files} - {*images}), has_read_headers=True)
+    listing.note_count("Files left out because they are not images", len(listing.other_files))
     if selection.labels:
-        labels, headers = _header_labels(images, selection, listing)
+        labels, headers = _header_labels(images, selection, need, listing, unlisted)
     else:
-        labels = {image: (value,) for image, value in _folder_labels(folder, images).items()}
+        labels = {image: (value,) for image, value in _class_labels(folder, images, need, listing).items()}
         listing.note_count("Images left out because they are in no class folder", len(images) - len(labels))
         headers, _ = read_headers(labels, patient=selection.patient)
 
+    def name_of(path: Path) -> str:
+        return printable(path.relative_to(folder).as_posix())
+
+    listing.left_out = [LeftOut(path, name_of(path), error) for path, error in unlisted.items()]
     if any(header.patient for header in headers.values()):
         listing.used.add("patient")
     for image, values in labels.items():
         header = headers.get(image, Header())
-        name = printable(image.relative_to(folder).as_posix())
-        listing.entries.append(Entry(image, name, values, header.patient, header.study))
+        listing.entries.append(Entry(image, name_of(image), values, header.patient, header.study))
     return listing
 
 
 def _header_labels(
-    images: list[Path], selection: Selection, listing: Listing
+    images: list[Path], selection: Selection, need: Need, listing: Listing, unlisted: dict[Path, UserError]
 ) -> tuple[dict[Path, tuple[Value, ...]], dict[Path, Header]]:
     names = listing.targets = selection.labels
     headers, faults = read_headers(images, names, selection.patient)
     require(headers or faults, f"holds no DICOM files to read {names[0]} from; leave out --label for class folders")
-    for number, name in enumerate(names):
+    for number, name in enumerate(names if need is Need.REQUIRED else ()):
         has_values = any(header.labels[number].text for header in headers.values())
         require(has_values, f"has no readable DICOM file with a value for {name}; choose another --label")
     unlabelled = Header((Value(""),) * len(names))
     labels = {image: headers.get(image, unlabelled).labels for image in images if image not in faults}
-    listing.left_out += faults.values()
+    unlisted |= faults
     listing.used.add("labels")
     return labels, headers
+
+
+def _class_labels(folder: Path, images: list[Path], need: Need, listing: Listing) -> dict[Path, Value]:
+    """Unless labels are required, every image is kept, and subfolders that are no classes give no labels."""
+    labels: dict[Path, Value] = {}
+    if need is not Need.IGNORED:
+        with suppress(UserError) if need is Need.OPTIONAL else nullcontext():
+            labels = _folder_labels(folder, images)
+    if need is Need.REQUIRED:
+        listing.has_class_folders = True
+        return labels
+    listing.has_class_folders = len(set(labels.values())) > 1
+    return dict.fromkeys(images, Value("")) | (labels if listing.has_class_folders else {})
 
 
 def _folder_labels(folder: Path, images: list[Path]) -> dict[Path, Value]:
@@ -82,9 +99,9 @@ def _folder_labels(folder: Path, images: list[Path]) -> dict[Path, Value]:
     return {image: Value(printable(name)) for image, name in tops.items()}
 
 
-def refuse_patient_folders(folders: Sequence[str], patients: Sequence[str | None]) -> None:
-    """Refuse to learn the folders as classes if their names, or the patients of their images, show them to be none."""
-    sizes, held = Counter(folders), defaultdict(set)
+def are_patient_folders(folders: Sequence[str], patients: Sequence[str | None]) -> bool:
+    """Whether the folders' names, or the patients of their images, show them to be no classes."""
+    sizes, held = Counter(filter(None, folders)), defaultdict(set)
     for folder, patient in zip(folders, patients, strict=True):
         held[folder].add(patient)
     own_patients = {min(ids) for ids in held.values() if len(ids) == 1 and None not in ids}  # type: ignore[type-var]
@@ -93,7 +110,4 @@ def refuse_patient_folders(folders: Sequence[str], patients: Sequence[str | None
     is_numbered = len(sizes) >= 10 and all(re.search(r"\d", name) and not is_irma_code(name) for name in sizes)
     are_ids = is_numbered and median(sizes.values()) <= (9 if all(re.search(r"\d{4}", name) for name in sizes) else 4)
     most = max(0.8 * len(sizes), 3)
-    require(
-        not (len(own_patients) >= most or n_named >= most or are_ids),
-        f"holds a folder for each patient or study, and not for each class; {_NAME_THE_LABELS}",
-    )
+    return len(own_patients) >= most or n_named >= most or are_ids

@@ -1,4 +1,4 @@
-"""The label, patient and study in the headers of many DICOM files."""
+"""The label, patient, study and modality in the headers of many DICOM files."""
 
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -16,6 +16,7 @@ class Header(NamedTuple):
     labels: tuple[Value, ...] = ()
     patient: str = ""
     study: str = ""
+    modality: str = ""
 
 
 def read_headers(
@@ -27,15 +28,16 @@ def read_headers(
         return {}, {}
     from ccm_gpu.data.datasets.dicom_tags import parse_tags, read_tags
 
-    wanted = [*map(parse_tags, (*labels, patient or PATIENT_TAG, "StudyInstanceUID"))]
+    wanted = [*map(parse_tags, (*labels, patient or PATIENT_TAG, "StudyInstanceUID", "Modality"))]
 
     def read(file: Path) -> Header | UserError:
         try:
             values = iter(read_tags(file, [tag for tags in wanted for tag in tags]))
         except UserError as error:
             return error.detached()
-        *targets, ids, (study,) = ([next(values) for _ in tags] for tags in wanted)
-        return Header(tuple(map(whole_label, targets)), "+".join(one.text for one in ids if one.text), study.text)
+        *targets, ids, (study,), (modality,) = ([next(values) for _ in tags] for tags in wanted)
+        whose = "+".join(one.text for one in ids if one.text)
+        return Header(tuple(map(whole_label, targets)), whose, study.text, modality.text)
 
     results = dict(zip(files, parallel_map(read, files), strict=True))
     headers = {file: result for file, result in results.items() if isinstance(result, Header)}

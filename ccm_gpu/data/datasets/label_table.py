@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,9 +12,9 @@ from ccm_gpu.data.datasets import irma_layout
 from ccm_gpu.data.datasets.file_search import locate_files
 from ccm_gpu.data.datasets.headers import Header, read_headers
 from ccm_gpu.data.datasets.labels import Value, label_key, tidy
-from ccm_gpu.data.datasets.listing import Entry, Listing, Selection
+from ccm_gpu.data.datasets.listing import Entry, Listing, Need, Selection
 from ccm_gpu.data.datasets.patients import real_patients
-from ccm_gpu.data.datasets.tables import Table, column_key, read_table, usual_columns
+from ccm_gpu.data.datasets.tables import NoHeader, Table, column_key, read_table, usual_columns
 from ccm_gpu.data.output import printable, unguard
 from ccm_gpu.errors import UserError, require
 
@@ -48,18 +49,8 @@ class _Cells(NamedTuple):
     labels: tuple[str, ...]
 
 
-def list_table(path: Path, selection: Selection) -> Listing:
-    def is_header(columns: list[str]) -> bool:
-        names = _column_names(columns, selection)
-        needed = [names.path, *(part for label in names.labels for part in _parts(label, columns))]
-        return all(column_key(name) in columns for name in needed)
-
-    expected = (
-        f"the columns {selection.path_column or 'path'!r} and {', '.join(map(repr, selection.labels or ['label']))}"
-    )
-    table = irma_layout.read_code_list(path) or read_table(path, is_header, expected)
-    require(is_header(table.columns), "lists only image ids and IRMA codes; leave out --label and --path-column")
-    names = _column_names(table.columns, selection)
+def list_table(path: Path, selection: Selection, need: Need) -> Listing:
+    table, names = _open_table(path, selection, need)
     listing = Listing(used={"labels", "path_column"}, targets=selection.labels or ("label",))
     if names.patient and table.find(names.patient) is not None:
         listing.patient_column = f"the column {names.patient!r}"
@@ -84,13 +75,41 @@ def list_table(path: Path, selection: Selection) -> Listing:
     for file, (_, cells) in first_rows.items():
         is_literal = cells.path != cells.path.strip() and os.path.lexists(folder / cells.path)
         name = printable(os.path.relpath(file, folder)) if is_irma else cells.path if is_literal else cells.path.strip()
-        listing.entries.append(
-            Entry(file, name, tuple(map(Value, cells.labels)), cells.patient, cells.study, cells.fold)
-        )
+        labels = tuple(map(Value, cells.labels or ("",)))
+        listing.entries.append(Entry(file, name, labels, cells.patient, cells.study, cells.fold))
     listing.note_count("Rows left out because they repeat an earlier row", len(rows) - len(first_rows))
-    if selection.patient and not listing.patient_column:
+    if selection.patient and not listing.patient_column and need is not Need.IGNORED:
         _read_patient_tag(selection.patient, listing)
     return listing
+
+
+def _open_table(path: Path, selection: Selection, need: Need) -> tuple[Table, _Cells]:
+    """The table, and the names of the columns to read."""
+
+    def names_in(columns: list[str], has_labels: bool) -> _Cells:
+        names = _column_names(columns, selection)
+        if need is Need.IGNORED:  # The arguments may be meant for the labelled table beside this one.
+            is_given = column_key(names.path) in columns
+            names = names._replace(fold="", path=names.path if is_given else _column_names(columns, Selection()).path)
+        return names if has_labels else names._replace(labels=())
+
+    def is_header(columns: list[str], has_labels: bool) -> bool:
+        names = names_in(columns, has_labels)
+        needed = [names.path, *(part for label in names.labels for part in _parts(label, columns))]
+        return all(column_key(name) in columns for name in needed)
+
+    def opened(has_labels: bool) -> tuple[Table, _Cells]:
+        labels = f" and {', '.join(map(repr, selection.labels or ['label']))}" if has_labels else ""
+        expected = f"the column{'s' * has_labels} {selection.path_column or 'path'!r}{labels}"
+        fits = partial(is_header, has_labels=has_labels)
+        table = irma_layout.read_code_list(path) or read_table(path, fits, expected)
+        require(fits(table.columns), "lists only image ids and IRMA codes; leave out --label and --path-column")
+        return table, names_in(table.columns, has_labels)
+
+    if need is Need.OPTIONAL and not selection.labels:
+        with suppress(NoHeader):
+            return opened(has_labels=True)
+    return opened(has_labels=need is Need.REQUIRED or bool(selection.labels))
 
 
 def _column_names(columns: list[str], selection: Selection) -> _Cells:
@@ -123,7 +142,7 @@ def _read_rows(table: Table, names: _Cells, listing: Listing) -> dict[int, _Cell
         patient, study, fold = map(_text, others)
         patient = patient or next(filter(None, (_text(cells[index]) for index in spares)), "")
         labels = [_label(number, cells, parts) for parts in targets]
-        if all(label == _NO_CLASS for label in labels):
+        if set(labels) == {_NO_CLASS}:
             n_without_class += 1
         elif not image.strip() or "\0" in image:
             raise UserError(f"row {number} has no usable {names.path!r}; fill it in or delete the row")
@@ -132,7 +151,8 @@ def _read_rows(table: Table, names: _Cells, listing: Listing) -> dict[int, _Cell
         else:
             known = tuple("" if label == _NO_CLASS else label for label in labels)
             rows[number] = _Cells(unguard(image), printable(patient), printable(study), fold, known)
-    listing.note_count(f"Rows left out because their {names.labels[0]} is {_NO_CLASS} (no class)", n_without_class)
+    if n_without_class:
+        listing.note_count(f"Rows left out because their {names.labels[0]} is {_NO_CLASS} (no class)", n_without_class)
     return rows
 
 

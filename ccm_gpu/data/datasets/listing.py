@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,6 +24,22 @@ class Selection:
     images: Path | None = None
 
 
+class Need(Enum):
+    """What a command needs of the labels."""
+
+    REQUIRED = auto()
+    OPTIONAL = auto()  # DATA may have none
+    IGNORED = auto()  # any that it has are not read
+
+
+class LeftOut(NamedTuple):
+    """A file or folder that is not among the images, and why."""
+
+    source: Path | np.ndarray
+    name: str
+    error: UserError
+
+
 class Entry(NamedTuple):
     image: Path | np.ndarray
     name: str
@@ -36,12 +53,16 @@ class Entry(NamedTuple):
 class Listing:
     entries: list[Entry] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
-    left_out: list[UserError] = field(default_factory=list)
+    left_out: list[LeftOut] = field(default_factory=list)
+    other_files: list[Path] = field(default_factory=list)
     used: set[str] = field(default_factory=set)  # the fields of the Selection that applied
     patient_column: str = ""  # in words
     has_read_headers: bool = False
     targets: Sequence[str] = ("label",)
     has_class_folders: bool = False
+
+    def drop_labels(self) -> None:
+        self.entries = [entry._replace(labels=(Value(""),)) for entry in self.entries]
 
     def note_count(self, what: str, count: int) -> None:
         if count:

@@ -68,7 +68,8 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool], expected: str
         except _BadQuote:
             continue  # Quotes look wrong under the wrong delimiter.
     require(tables or widest, "is empty; list one image a row, below a header")
-    require(tables, f"has no header with {expected} (found: {', '.join(widest)[:200]!r}); {_NAME_COLUMNS}")
+    if not tables:
+        raise NoHeader(f"has no header with {expected} (found: {', '.join(widest)[:200]!r}); {_NAME_COLUMNS}")
     require(len(tables) == 1 or not is_workbook, f"has labels on the sheets {list(tables)}; keep them on one sheet")
     return next(iter(tables.values()))
 
@@ -76,6 +77,10 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool], expected: str
 def check_row_count(number: int) -> None:
     if number > MAX_ROWS:
         raise UserError(f"is over the limit of {MAX_ROWS:,} rows; split it")
+
+
+class NoHeader(UserError):
+    """No row names the columns that are needed."""
 
 
 class _BadQuote(UserError):

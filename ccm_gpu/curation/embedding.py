@@ -1,0 +1,77 @@
+"""One vector for each image of an archive: its coordinates on the principal axes of the method's kernel.
+
+The axes come from a sample of the images, the landmarks (Nystrom's method). The others are encoded a few at a time, so
+time and memory grow in step with the archive. No label is looked at, which lets all folds and targets share the result.
+"""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from ccm_gpu.classifier.method import Method
+from ccm_gpu.features.encoder import Encodings, FittingEncoder
+from ccm_gpu.features.extractor import STREAMED_AT_ONCE, Described
+from ccm_gpu.learning.feature_map import N_LANDMARKS
+from ccm_gpu.learning.heads import Term
+from ccm_gpu.learning.tuning import starting_mix
+from ccm_gpu.runtime.cache import Cache
+from ccm_gpu.runtime.progress import progress_bar, timed
+from ccm_gpu.runtime.rows import sample_rows
+from ccm_gpu.svm.kernels import gram_scale
+
+LEAST_VARIANCE = 1e-5  # of an axis, as a share of the largest; below it lies rounding
+
+
+def embed(method: Method, described: Described, typical: Tensor, cache: Cache) -> tuple[Tensor, list[Term]]:
+    """Float32 vectors (N, D) on the device, the leading axis first, and the terms of the kernel.
+
+    The rows `typical` give the codebook and the axes. Their vectors have a mean of 0, and a mean square length of 1.
+    """
+    rows = typical[sample_rows(len(typical), N_LANDMARKS, method.seed)]
+    cues = {term.cue for term in starting_mix(method.terms())}
+    encoders = {}
+    for cue in sorted(cues):
+        stages = [stage for stage in method.cues[cue].stages() if not stage.uses_labels]
+        encoders[cue] = FittingEncoder(stages, described.cues[cue].subset(rows), rows[:0], method.seed, cache)
+    landmarks = {cue: encoder.training_encoding() for cue, encoder in encoders.items()}
+    terms = [_with_gamma(method, term, landmarks) for term in method.terms() if term.cue in cues]
+
+    def gram(term: Term, images: Encodings) -> Tensor:
+        return landmarks[term.cue].gram(images[term.cue], term.part, term.kernel)
+
+    grams = [gram(term, landmarks) for term in terms]
+    factors = [term.weight / gram_scale(own, method.svm.centred) for term, own in zip(terms, grams, strict=True)]
+    kernel = torch.stack([own * factor for own, factor in zip(grams, factors, strict=True)]).sum(0)
+    with timed("axes"):
+        means, projection = _principal_axes(kernel)
+
+    def projected(kernel: Tensor) -> Tensor:
+        offsets = kernel - means
+        return offsets.sub_(offsets.mean(1, keepdim=True)) @ projection
+
+    vectors = kernel.new_empty(len(described), projection.shape[1])
+    vectors[rows] = projected(kernel)
+    others = (~torch.isin(torch.arange(len(described)), rows)).nonzero()[:, 0]
+    with progress_bar("Images", len(others)) as advance:
+        for chunk in others.split(STREAMED_AT_ONCE) if len(others) else ():
+            images = {cue: encoder.encoding(described.cues[cue].subset(chunk)) for cue, encoder in encoders.items()}
+            parts = (gram(term, images) * factor for term, factor in zip(terms, factors, strict=True))
+            vectors[chunk] = projected(sum(parts, start=torch.zeros_like(means)))
+            advance(len(chunk))
+    return vectors, terms
+
+
+def _with_gamma(method: Method, term: Term, landmarks: Encodings) -> Term:
+    if not term.kernel.has_gamma or method.svm.gamma is not None:
+        return term
+    return replace(term, kernel=replace(term.kernel, gamma=landmarks[term.cue].typical_gamma(term.part, term.kernel)))
+
+
+def _principal_axes(kernel: Tensor) -> tuple[Tensor, Tensor]:
+    """The landmarks' mean kernel values (L,), and what takes centred kernel values to coordinates (L, D)."""
+    means = kernel.mean(0)
+    variances, axes = torch.linalg.eigh(kernel - means - means[:, None] + means.mean())
+    n_kept = int((variances > LEAST_VARIANCE * variances[-1]).sum().clamp(min=1))
+    variances, axes = variances.flip(0)[:n_kept].clamp(min=1e-12), axes.flip(1)[:, :n_kept]
+    return means, axes * (variances * variances.sum() / len(kernel)).rsqrt()
