@@ -8,7 +8,7 @@ import torch
 from torch.autograd import gradcheck
 
 from ccm_gpu import ops
-from ccm_gpu.ops import canvas
+from ccm_gpu.ops import canvas, resampling
 from ccm_gpu.ops.dense import field, fisher, gradients
 from ccm_gpu.ops.nctu import coherence, correlogram, gabor, grey_levels, layout
 from ccm_gpu.ops.setia import dog, pairs, wavelet, words
@@ -95,7 +95,7 @@ def test_the_intersection_kernels_gradient_counts_where_an_entry_is_the_smaller(
 CARRYING = {
     "stretch": canvas.stretch,
     "area_means": lambda x: canvas.area_means(x, SIZES, 3),
-    "resize_each": lambda x: canvas.resize_each(x, SIZES, (5, 5)),
+    "resize_each": lambda x: resampling.resize_each(x, SIZES, (5, 5)),
     "exposed_fields": lambda x: field.exposed_fields(x, SIZES, 8),
     "direction_cells": lambda x: gradients.direction_cells(x, 4),
     "turned_patches": lambda x: gradients.turned_patches(x.view(2, 4, 4, 8), torch.ones(2, 1, 1)),

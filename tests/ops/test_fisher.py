@@ -11,7 +11,16 @@ from scipy.stats import norm
 from ccm_gpu.features.cues.fisher import GradientFisher, RelationalFisher
 from ccm_gpu.ops.canvas import pack
 from ccm_gpu.ops.dense.field import field_boxes
-from ccm_gpu.ops.dense.fisher import Mixture, fisher_vectors, fit_mixture, mirror_pca, residual_vectors
+from ccm_gpu.ops.dense.fisher import (
+    LEAST_SHARE,
+    Mixture,
+    fisher_vectors,
+    fit_mixture,
+    mirror_pca,
+    residual_vectors,
+    weighted_points,
+    word_sums,
+)
 from ccm_gpu.ops.dense.gradients import direction_cells, gradient_descriptors, turned_patches
 
 
@@ -19,16 +28,17 @@ def noise(*shape):
     return torch.rand(shape, generator=torch.Generator().manual_seed(0))
 
 
-def test_direction_cells_equal_the_loops(back_end):
-    image = noise(12, 12)
+@pytest.mark.parametrize(("cell", "side"), [(4, 12), (3, 11), (1, 3)])
+def test_direction_cells_equal_the_loops(cell, side, back_end):
+    image = noise(side, side)
     padded, expected = np.pad(image.numpy(), 1, mode="edge"), np.zeros((3, 3, 8))
-    for y, x, row, column, k in itertools.product(range(12), range(12), range(3), range(3), range(8)):
+    for y, x, row, column, k in itertools.product(range(side), range(side), range(3), range(3), range(8)):
         dx, dy = padded[y + 1, x + 2] - padded[y + 1, x], padded[y + 2, x + 1] - padded[y, x + 1]
-        share = max(0, 1 - abs(y - 1.5 - 4 * row) / 4) * max(0, 1 - abs(x - 1.5 - 4 * column) / 4) / 16
+        share = math.prod(max(0, 1 - abs((at + 0.5) / cell - n - 0.5)) / cell for at, n in ((y, row), (x, column)))
         expected[row, column, k] += (
             share * math.hypot(dx, dy) * max(0, math.cos(math.atan2(dy, dx) - k * math.pi / 4)) ** 4
         )
-    np.testing.assert_allclose(direction_cells(image[None, None].to(back_end), 4)[0].cpu(), expected, atol=1e-6)
+    np.testing.assert_allclose(direction_cells(image[None, None].to(back_end), cell)[0].cpu(), expected, atol=1e-6)
 
 
 def test_turned_patches_equal_the_loops(back_end):
@@ -78,7 +88,37 @@ def test_the_mixture_finds_clusters_up_to_their_mirror_images(device):
     np.testing.assert_allclose(mixture.priors.cpu(), [2 / 3, 1 / 3], atol=0.01)
 
 
-def test_the_parts_are_the_sum_and_difference_with_the_mirror_images_plain_fisher_vector(device):
+@pytest.mark.parametrize(("n_points", "length", "n_axes"), [(1, 1, 1), (101, 128, 48), (50, 47, 53)])
+def test_points_are_projections_and_places(n_points, length, n_axes, back_end):
+    given = noise(2, n_points, length), noise(n_points, 2), noise(length, n_axes) - 0.5, noise(n_axes)
+    points, weights = (x.cpu() for x in weighted_points(*(x.to(back_end) for x in given)))
+    descriptors, places, axes, offset = (x.double().numpy() for x in given)
+    np.testing.assert_allclose(points[..., :-2], descriptors @ axes + offset, atol=1e-5)
+    np.testing.assert_allclose(weights, (descriptors**2).sum(2), rtol=1e-5)
+    assert (points[..., -2:].numpy() == places).all()
+
+
+@pytest.mark.parametrize(
+    ("n_points", "n_axes", "n_pairs", "n_odd", "steepness"),
+    [(1, 1, 1, 1, 1), (101, 50, 7, 22, 3), (48, 56, 4, 0, 3), (49, 130, 5, 130, 1), (60, 5, 9, 2, 300)],
+)
+def test_word_sums_equal_the_definition_at_awkward_sizes(n_points, n_axes, n_pairs, n_odd, steepness, back_end):
+    signs = torch.where(noise(n_axes).argsort() < n_odd, -1.0, 1.0)
+    given = (
+        noise(2, n_points, n_axes) - 0.5,
+        noise(2, n_points),
+        (noise(n_pairs, 2 * n_axes + 1) - 0.5) * steepness,
+        signs,
+    )
+    ours = word_sums(*(x.to(back_end) for x in given)).cpu()
+    points, weights, slopes, signs = (x.double().numpy() for x in given)
+    moments, mirrored = (np.dstack([x, x * x, np.ones_like(weights)]) for x in (points, points * signs))
+    shares = softmax(np.dstack([moments @ slopes.T, mirrored @ slopes.T]), axis=2) * weights[..., None]
+    expected = np.einsum("bnw,bnm->bwm", shares * (shares > LEAST_SHARE), moments)
+    np.testing.assert_allclose(ours.flatten(1, 2), expected, atol=2e-5, rtol=2e-5)
+
+
+def test_the_parts_are_the_sum_and_difference_with_the_mirror_images_plain_fisher_vector(back_end):
     points, weights, signs = noise(30, 3) - 0.5, noise(30), torch.tensor([1.0, -1, -1])
     mixture = Mixture(noise(2, 3) - 0.4, noise(2, 3) / 9 + 0.02, torch.tensor([0.3, 0.7]), signs)
     means, spreads = (
@@ -90,7 +130,7 @@ def test_the_parts_are_the_sum_and_difference_with_the_mirror_images_plain_fishe
         vector = np.zeros((2, 6))
         for x, weight in zip(points.numpy(), weights.tolist(), strict=True):
             shares = softmax((np.log([0.3, 0.7] * 2) + norm.logpdf(x, means, spreads).sum(1)) / 2)
-            for k in range(2):
+            for k in np.flatnonzero(weight * shares[:2] > LEAST_SHARE):
                 z = (x - means[k]) / spreads[k]
                 vector[k] += weight * shares[k] * np.r_[z, (z * z - 1) / 2**0.5] / math.sqrt(mixture.priors[k])
         return vector
@@ -100,8 +140,8 @@ def test_the_parts_are_the_sum_and_difference_with_the_mirror_images_plain_fishe
         joined = np.concatenate([word / math.sqrt(math.hypot(*word) + 0.01) for word in words])
         return joined / (math.hypot(*joined) + 0.01)
 
-    on_device = Mixture(*(values.to(device) for values in mixture))
-    even, odd = fisher_vectors(points[None].to(device), weights[None].to(device), on_device)
+    on_device = Mixture(*(values.to(back_end) for values in mixture))
+    even, odd = fisher_vectors(points[None].to(back_end), weights[None].to(back_end), on_device)
     np.testing.assert_allclose(even[0].cpu(), normalised(plain(points) + plain(points * signs)), atol=1e-4, rtol=0)
     np.testing.assert_allclose(odd[0].cpu(), normalised(plain(points) - plain(points * signs)), atol=1e-4, rtol=0)
 

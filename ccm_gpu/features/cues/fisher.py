@@ -8,10 +8,20 @@ from torch import Tensor
 
 from ccm_gpu.errors import require, require_whole
 from ccm_gpu.features.cue import Cue, Part, Stage
-from ccm_gpu.ops.canvas import resize, resize_each, to_unit_range
+from ccm_gpu.ops.canvas import to_unit_range
 from ccm_gpu.ops.dense.field import FIELD_RULE, FieldRule, exposed_fields
-from ccm_gpu.ops.dense.fisher import DAMPING, SOFTNESS, Mixture, fisher_vectors, fit_mixture, mirror_pca
+from ccm_gpu.ops.dense.fisher import (
+    DAMPING,
+    SOFTNESS,
+    Mixture,
+    descriptor_weights,
+    fisher_vectors,
+    fit_mixture,
+    mirror_pca,
+    weighted_points,
+)
 from ccm_gpu.ops.dense.gradients import CELL, FLATNESS, SPACING, STEERED_MIRROR, UPRIGHT_MIRROR, gradient_descriptors
+from ccm_gpu.ops.resampling import resize_each
 from ccm_gpu.ops.setia.relational import relational_features
 from ccm_gpu.ops.setia.words import to_bytes
 from ccm_gpu.runtime.rows import Arrays, Rows
@@ -59,12 +69,12 @@ class FisherStage(Stage):
         """Descriptors (B, n, n, D), `cell` pixels apart on the pictures scaled to `side`. Flat ones are short."""
 
     def _levels(self, pictures: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """Each scale's descriptors (B, N, D) and their (x, y), from -0.5 to 0.5."""
+        """Each scale's descriptors (B, N, D) and their (x, y) as (N, 2), from -0.5 to 0.5."""
         levels, pictures = [], to_unit_range(pictures)
         for side in self.sides:
             grid = self.grid(pictures, side)
             line = (torch.arange(grid.shape[1], device=grid.device) - (grid.shape[1] - 1) / 2) * (self.cell / side)
-            levels.append((grid.flatten(1, 2), torch.cartesian_prod(line, line).flip(1).expand(len(grid), -1, -1)))
+            levels.append((grid.flatten(1, 2), torch.cartesian_prod(line, line).flip(1)))
         return levels
 
     def fit(self, rows: Rows, labels: Tensor, seed: int) -> Arrays:
@@ -73,12 +83,12 @@ class FisherStage(Stage):
 
         def sample(batch: Arrays) -> Arrays:
             """Draw descriptors in proportion to the weight that they will have."""
-            descriptors, places = (
-                torch.cat(parts, dim=1) for parts in zip(*self._levels(batch["picture"]), strict=True)
-            )
-            ends = (_weights(descriptors) + 1e-9).double().cumsum(1)
-            chosen = torch.searchsorted(ends, batch["draws"] * ends[:, -1:])[..., None]
-            return {"descriptors": descriptors.take_along_dim(chosen, 1), "places": places.take_along_dim(chosen, 1)}
+            grids, places = zip(*self._levels(batch["picture"]), strict=True)
+            descriptors = torch.cat(grids, dim=1)
+            ends = (descriptor_weights(descriptors) + 1e-9).double().cumsum(1)
+            chosen = torch.searchsorted(ends, batch["draws"] * ends[:, -1:])
+            images = torch.arange(len(chosen), device=chosen.device)[:, None]
+            return {"descriptors": descriptors[images, chosen], "places": torch.cat(places)[chosen]}
 
         sampled = Rows(rows.take() | {"draws": draws}, rows.device).map(sample, "Sampling")
         order = torch.randperm(draws.numel(), generator=generator)
@@ -90,15 +100,10 @@ class FisherStage(Stage):
 
     def encode(self, batch: Arrays, state: Arrays) -> Arrays:
         mixture = Mixture(*(state[name] for name in Mixture._fields))
-        levels = self._levels(batch["picture"])
-        points = [torch.cat([values @ state["axes"] + state["offset"], places], dim=2) for values, places in levels]
-        weights = torch.cat([_weights(values) for values, _ in levels], dim=1)
-        even, odd = fisher_vectors(torch.cat(points, dim=1), weights, mixture, self.softness, self.damping)
+        levels = (weighted_points(*level, state["axes"], state["offset"]) for level in self._levels(batch["picture"]))
+        points, weights = (torch.cat(parts, dim=1) for parts in zip(*levels, strict=True))
+        even, odd = fisher_vectors(points, weights, mixture, self.softness, self.damping)
         return {"even": even.half(), "odd": odd.half()}
-
-
-def _weights(descriptors: Tensor) -> Tensor:
-    return torch.linalg.vector_norm(descriptors, dim=2).square_()
 
 
 @dataclass(frozen=True)
@@ -113,7 +118,7 @@ class GradientFisher(FisherStage):
 
     def grid(self, pictures: Tensor, side: int) -> Tensor:
         return gradient_descriptors(
-            resize(pictures, (side, side)), self.steered, self.cell, self.spacing, self.flatness
+            resize_each(pictures, None, (side, side)), self.steered, self.cell, self.spacing, self.flatness
         )
 
 
@@ -132,7 +137,7 @@ class RelationalFisher(FisherStage):
         line = torch.arange(self.grid_margin, side - self.grid_margin, self.cell, device=pictures.device)
         points = torch.cartesian_prod(line, line).flip(1).expand(len(pictures), -1, -1)
         features = relational_features(
-            resize(pictures, (side, side)),
+            resize_each(pictures, None, (side, side)),
             points,
             self.epsilon,
             rings=self.mirrored_rings,

@@ -8,9 +8,9 @@ from torch import Tensor
 from ccm_gpu.errors import require, require_choice, require_whole
 from ccm_gpu.features.cue import Cue, Part, Stage
 from ccm_gpu.features.cues.vectors import Standardise
-from ccm_gpu.ops.canvas import resize_each
 from ccm_gpu.ops.dense.gradients import MIRRORED_DIRECTIONS, direction_cells
 from ccm_gpu.ops.nctu import coherence, correlogram, gabor, grey_levels, layout
+from ccm_gpu.ops.resampling import resize_each
 from ccm_gpu.runtime.rows import Arrays
 
 NCTU_FEATURES = ("facade", "histogram", "coherence", "correlogram", "gabor")

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ccm_gpu.ops.canvas import resize, stretch
+from ccm_gpu.ops.canvas import stretch
+from ccm_gpu.ops.resampling import resize_boxes, whole_boxes
 
 
 class FieldRule(NamedTuple):
@@ -23,7 +24,7 @@ FIELD_RULE = FieldRule()
 
 def field_boxes(images: Tensor, sizes: Tensor, rule: FieldRule = FIELD_RULE) -> Tensor:
     """Each image's (top, bottom, left, right), on the CPU: the box around its texture, or all of it if that is tiny."""
-    whole = torch.stack([torch.zeros_like(sizes), sizes], dim=2).flatten(1)
+    whole = whole_boxes(sizes)
     if min(images.shape[2:]) <= rule.smallest_side:
         return whole
     small = functional.avg_pool2d(images, rule.step)[:, 0]
@@ -49,8 +50,4 @@ def field_boxes(images: Tensor, sizes: Tensor, rule: FieldRule = FIELD_RULE) -> 
 
 def exposed_fields(images: Tensor, sizes: Tensor, side: int, rule: FieldRule = FIELD_RULE) -> Tensor:
     """Each image's field, scaled to (B, 1, side, side) and stretched to [0, 1]."""
-    boxes = field_boxes(images, sizes, rule).tolist()
-    crops = (
-        image[None, :, top:bottom, left:right] for image, (top, bottom, left, right) in zip(images, boxes, strict=True)
-    )
-    return stretch(torch.cat([resize(crop, (side, side)) for crop in crops]))
+    return stretch(resize_boxes(images, field_boxes(images, sizes, rule), (side, side)))

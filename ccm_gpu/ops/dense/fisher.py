@@ -6,7 +6,6 @@ left and right, and their difference, the odd part, sees nothing else.
 """
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -14,12 +13,14 @@ from torch import Tensor
 from torch.nn import functional
 
 from ccm_gpu.ops.autograd import refuse_gradient
-from ccm_gpu.runtime.threads import map_on
+from ccm_gpu.ops.backend import fused
 
 N_STEPS = 8  # the first half are soft k-means, the rest EM
 START_VARIANCE = 0.003
 VARIANCE_FLOOR = 0.02  # of each axis's whole variance
 SOFTNESS = 2.0  # encoding divides the log-likelihoods by this
+LEAST_SHARE = 1e-4  # smaller shares of a point in a word count as 0; most are, which the CPU kernel makes use of
+FITTED_AT_ONCE = 4096  # points; fixed chunks, summed in order, give the same bits with any number of threads
 RESIDUAL_SHARPNESS = 10.0
 DAMPING = 1e-2  # added to each divisor of the normalisation, so that rounding noise near 0 is not blown up
 
@@ -51,21 +52,44 @@ def mirror_pca(samples: Tensor, mirror: Tensor, n_components: int) -> tuple[Tens
     return centre.float(), (axes / (spreads.sum().abs().sqrt() + 1e-6)).float(), 1.0 - 2 * (top >= len(centre))
 
 
+@fused("numba")
+def weighted_points(descriptors: Tensor, places: Tensor, axes: Tensor, offset: Tensor) -> tuple[Tensor, Tensor]:
+    """The points (B, N, C + 2) of descriptors (B, N, D) at places (N, 2), and their weights (B, N).
+
+    A point is a descriptor's projection on `axes` (D, C), plus `offset`, and then its place.
+    """
+    points = torch.cat([descriptors @ axes + offset, places.expand(len(descriptors), -1, -1)], dim=2)
+    return points, descriptor_weights(descriptors)
+
+
+def descriptor_weights(descriptors: Tensor) -> Tensor:
+    """Their squared lengths, so that flat patches count for little."""
+    return torch.linalg.vector_norm(descriptors, dim=2).square()
+
+
 def _slopes(mixture: Mixture) -> Tensor:
-    """The log-likelihoods of the words, then the twins, as factors (2 C + 1, 2 P) of a point's (x, x ** 2, 1)."""
-    means, variances = torch.cat([mixture.means, mixture.means * mixture.signs]), mixture.variances.repeat(2, 1)
-    constant = mixture.priors.log().repeat(2) - (means * means / variances + variances.log()).sum(1) / 2
-    return torch.cat([means / variances, -0.5 / variances, constant[:, None]], dim=1).T
+    """The log-likelihoods of the words, as factors (P, 2 C + 1) of a point's (x, x ** 2, 1)."""
+    means, variances, priors, _ = mixture
+    constant = priors.log() - (means * means / variances + variances.log()).sum(1) / 2
+    return torch.cat([means / variances, -0.5 / variances, constant[:, None]], dim=1)
 
 
-def _statistics(slopes: Tensor, signs: Tensor, points: Tensor, weights: Tensor | None = None) -> Tensor:
-    """Each word's sums of (x, x ** 2, 1) over points (N, C), then each twin's, mirrored back: (2, P, 2 C + 1)."""
-    moments = torch.cat([points, points * points, torch.ones_like(points[..., :1])], dim=-1)
-    # Tiny shares become 0, since denormal numbers would slow a CPU's products down.
-    shares = functional.threshold((moments @ slopes).softmax(-1), 1e-12, 0, inplace=True)
-    weighted = moments if weights is None else moments.mul_(weights[..., None])
-    sums = (weighted.mT @ shares).mT.unflatten(-2, (2, -1))
-    sums[..., 1, :, : len(signs)] *= signs
+@fused("numba")
+def word_sums(points: Tensor, weights: Tensor, slopes: Tensor, signs: Tensor) -> Tensor:
+    """Each word's sums of (x, x ** 2, 1) over its shares of weighted points (B, N, C), then each twin's.
+
+    A point's weight is shared by the softmax of the log-likelihoods that `slopes` give. Returns (B, 2, P, 2 C + 1).
+    """
+    moments = torch.cat([points, points * points, torch.ones_like(points[..., :1])], dim=2)
+    twins = slopes * functional.pad(signs, (0, len(signs) + 1), value=1)
+    shares = (moments @ torch.cat([slopes, twins]).T).softmax(2).mul_(weights[..., None])
+    return (functional.threshold(shares, LEAST_SHARE, 0, inplace=True).mT @ moments).unflatten(1, (2, -1))
+
+
+def _statistics(points: Tensor, weights: Tensor, mixture: Mixture, softness: float = 1.0) -> Tensor:
+    """The word sums, with the twins' mirrored back."""
+    sums = word_sums(points, weights, _slopes(mixture) / softness, mixture.signs)
+    sums[:, 1, :, : len(mixture.signs)] *= mixture.signs
     return sums
 
 
@@ -75,12 +99,11 @@ def fit_mixture(points: Tensor, signs: Tensor, n_pairs: int) -> Mixture:
     means = points[torch.arange(n_pairs) % len(points)]
     mixture = Mixture(means, torch.full_like(means, START_VARIANCE), torch.ones_like(means[:, 0]), signs)
     floor = VARIANCE_FLOOR * points.double().var(0).float() + 1e-6
-    # Fixed chunks, summed in order, give the same bits with any number of threads.
-    chunks = points.split(len(points) if points.is_cuda else 2048)
+    spare = -len(points) % FITTED_AT_ONCE  # the last chunk is filled up with points of no weight
+    chunks = functional.pad(points, (0, 0, 0, spare)).unflatten(0, (-1, FITTED_AT_ONCE))
+    weights = functional.pad(torch.ones_like(points[:, 0]), (0, spare)).view(-1, FITTED_AT_ONCE)
     for step in range(N_STEPS):
-        sums = torch.stack(list(map_on(points.device, partial(_statistics, _slopes(mixture), signs), chunks))).sum(
-            (0, 1)
-        )
+        sums = _statistics(chunks, weights, mixture).cumsum(0)[-1].sum(0)
         counts = sums[:, -1] + 1e-3
         means, squares = (sums[:, :-1] / counts[:, None]).chunk(2, dim=1)
         mixture = mixture._replace(means=means)
@@ -95,10 +118,7 @@ def fisher_vectors(
     """The even and odd parts (B, P * 2 C) for each image's weighted points (B, N, C), each of unit length."""
     refuse_gradient("the Fisher encoding, which works in place", points, weights, *mixture)
     means, variances = mixture.means, mixture.variances
-    statistics = partial(_statistics, _slopes(mixture) / softness, mixture.signs)
-    # On the CPU, one image at a time stays in the cache.
-    sums = statistics(points, weights) if points.is_cuda else torch.stack([*map(statistics, points, weights)])
-    first, second, counts = sums.split(means.shape[1], dim=-1)
+    first, second, counts = _statistics(points, weights, mixture, softness).split(means.shape[1], dim=-1)
     of_means = (first - counts * means) / variances.sqrt()
     of_spreads = ((second - 2 * means * first + counts * means * means) / variances - counts) / math.sqrt(2)
     own, twins = (torch.cat([of_means, of_spreads], dim=-1) / mixture.priors.sqrt()[:, None]).unbind(1)

@@ -1,17 +1,22 @@
-"""Dense gradient descriptors on the CPU."""
+"""Dense gradient descriptors on the CPU. The eight directions are the lanes of one vector."""
 
 import math
 
 import numpy as np
 import torch
-from numba import float32, njit, uint64
+from numba import float32, int32, uint32, uint64
 from torch import Tensor
 
 from ccm_gpu.ops.compilation import compiled
 from ccm_gpu.ops.dense.gradients import FLATNESS, N_DIRECTIONS, SPACING
+from ccm_gpu.ops.matrices_numba import aligned_zeros
+from ccm_gpu.ops.simd import FAST, full, load, rolled, store, total
 from ccm_gpu.runtime.threads import parallel_for
 
-FAST = {"contract", "reassoc", "nnan", "nsz"}
+_ANGLES = np.arange(N_DIRECTIONS) * 2 * math.pi / N_DIRECTIONS
+COSINES, SINES = np.cos(_ANGLES).astype(np.float32), np.sin(_ANGLES).astype(np.float32)
+N_PLACES = 16
+LENGTH = N_PLACES * N_DIRECTIONS
 
 
 def direction_cells(images: Tensor, cell: int) -> Tensor:
@@ -21,54 +26,50 @@ def direction_cells(images: Tensor, cell: int) -> Tensor:
     return torch.from_numpy(cells)
 
 
-@njit(inline="always")
-def _lower_cell(pixel: int, cell: int) -> tuple[int, float]:
-    """The last cell whose centre is not past the pixel, and the pixel's share in it. The next cell has the rest."""
-    place = (pixel + 0.5) / cell - 0.5
-    lower = math.floor(place)
-    return lower, float32(1 - (place - lower))
-
-
 @compiled(fastmath=FAST, error_model="numpy")
 def _direction_cells(image: np.ndarray, cell: int, cells: np.ndarray) -> None:
     size, side = len(image), len(cells)
-    pooled = np.zeros((side + 3, N_DIRECTIONS, size), np.float32)  # down the columns; spare rows at both ends
+    # A pixel is shared between the cells `after - 1` and `after`, which may lie outside.
+    after, shares = np.empty(size, np.int64), np.empty(size, np.float32)
+    for x in range(size):
+        place = (x + 0.5) / cell + 0.5
+        after[x], shares[x] = int(place), place - int(place)
     dx, dy, scale = np.empty(size, np.float32), np.empty(size, np.float32), np.empty(size, np.float32)
+    pooled = aligned_zeros(side + 3, N_DIRECTIONS)  # one row's energy in each cell, and in spare ones at both ends
+    cos, sin = load(COSINES, 0, N_DIRECTIONS), load(SINES, 0, N_DIRECTIONS)
     for y in range(size):
-        row, above, below = image[y], image[max(y - 1, 0)], image[min(y + 1, size - 1)]
-        dx[0], dx[-1] = row[1] - row[0], row[-1] - row[-2]
+        above, below = uint64(max(y - 1, 0)), uint64(min(y + 1, size - 1))
+        dx[0], dx[-1] = image[y, 1] - image[y, 0], image[y, -1] - image[y, -2]
         for x in range(size - 2):
-            dx[x + 1] = row[x + 2] - row[x]
+            dx[x + 1] = image[y, x + 2] - image[y, x]
         for x in range(size):
-            dy[x] = below[x] - above[x]
+            dy[x] = image[below, x] - image[above, x]
             squared = dx[x] * dx[x] + dy[x] * dy[x] + float32(1e-12)
             scale[x] = float32(1 / cell**2) / (squared * np.sqrt(squared))
-        lower, share = _lower_cell(y, cell)
-        for direction in range(N_DIRECTIONS):
-            angle = direction * 2 * math.pi / N_DIRECTIONS
-            cos, sin = float32(math.cos(angle)), float32(math.sin(angle))
-            first, second = pooled[lower + 1, direction], pooled[lower + 2, direction]
-            for x in range(size):
-                along = max(dx[x] * cos + dy[x] * sin, float32(0))
-                energy = along * along * along * along * scale[x]
-                first[x] += share * energy
-                second[x] += (float32(1) - share) * energy
-    for x in range(size):
-        lower, share = _lower_cell(x, cell)
-        for column, weight in ((lower, share), (lower + 1, float32(1) - share)):
-            for y in range(side if 0 <= column < side else 0):
-                for direction in range(N_DIRECTIONS):
-                    cells[y, uint64(column), direction] += weight * pooled[y + 1, direction, x]
+        carried = full(0, N_DIRECTIONS)
+        for column in range(side + 2):
+            whole = later = full(0, N_DIRECTIONS)
+            for x in range(max(column * cell - (cell + 1) // 2, 0), min(column * cell + cell // 2, size)):
+                along = max(cos * dx[uint64(x)] + sin * dy[uint64(x)], 0)
+                along *= along
+                energy = along * along * scale[uint64(x)]
+                whole += energy
+                later += energy * shares[uint64(x)]
+            store(pooled, (column, 0), carried + (whole - later))
+            carried = later
+        for row, share in ((after[y] - 1, float32(1) - shares[y]), (after[y], shares[y])):
+            for column in range(side if 0 <= row < side else 0):
+                energy = load(pooled, (column + 1, 0), N_DIRECTIONS) * share
+                store(cells, (row, column, 0), load(cells, (row, column, 0), N_DIRECTIONS) + energy)
 
 
 def turned_patches(cells: Tensor, turns: Tensor, spacing: float = SPACING, flatness: float = FLATNESS) -> Tensor:
-    # The directions go round twice, so that turning them is a mere offset.
-    doubled = torch.cat([cells, cells], dim=3).numpy()
-    angles, cos, sin = (values.contiguous().numpy() for values in (turns, turns.cos(), turns.sin()))
-    patches = np.empty((*turns.shape, 16 * N_DIRECTIONS), np.float32)
+    values, angles, cos, sin = (x.contiguous().numpy() for x in (cells, turns, turns.cos(), turns.sin()))
+    patches = torch.empty(*turns.shape, LENGTH, dtype=torch.float32).numpy()  # torch aligns its arrays
     steps = ((np.arange(4) - 1.5) * spacing).astype(np.float32)
+    grid = np.tile(steps, 4), np.repeat(steps, 4)
     parallel_for(
-        lambda i: _turned_patches(doubled[i], angles[i], cos[i], sin[i], steps, flatness, patches[i]), range(len(cells))
+        lambda i: _turned_patches(values[i], angles[i], cos[i], sin[i], *grid, flatness, patches[i]), range(len(cells))
     )
     return torch.from_numpy(patches)
 
@@ -79,35 +80,43 @@ def _turned_patches(
     turns: np.ndarray,
     cos: np.ndarray,
     sin: np.ndarray,
-    steps: np.ndarray,
+    across: np.ndarray,
+    down: np.ndarray,
     flatness: float,
     out: np.ndarray,
 ) -> None:
-    side, flat = len(cells), cells.reshape(-1)
-    right, below = uint64(cells.shape[2]), uint64(side * cells.shape[2])
-    values, last = np.empty(16 * N_DIRECTIONS + 1, np.float32), float32(side - 1)
-    n_directions = cells.shape[2] // 2  # a count that the compiler doesn't know makes it use one vector for the loop
-    for i in range(len(turns)):
-        for j in range(len(turns)):
+    side, n = len(cells), len(turns)
+    doubled = aligned_zeros(side * side, 2 * N_DIRECTIONS)  # with the directions twice, turning them is a mere offset
+    for row in range(side):
+        for column in range(side):
+            for start in (0, N_DIRECTIONS):
+                store(doubled, (row * side + column, start), load(cells, (row, column, 0), N_DIRECTIONS))
+    xs, ys, corners = (
+        np.empty(n * N_PLACES, np.float32),
+        np.empty(n * N_PLACES, np.float32),
+        np.empty(n * N_PLACES, np.uint32),
+    )
+    for i in range(n):
+        for j in range(n):
+            right, below = load(across, 0, N_PLACES), load(down, 0, N_PLACES)
+            store(xs, j * N_PLACES, min(max(right * cos[i, j] - below * sin[i, j] + (j + 1.5), 0), side - 1))
+            store(ys, j * N_PLACES, min(max(right * sin[i, j] + below * cos[i, j] + (i + 1.5), 0), side - 1))
+        for k in range(len(corners)):  # each place's first cell, and how far past it the place lies
+            left, top = int32(min(xs[k], float32(side - 2))), int32(min(ys[k], float32(side - 2)))
+            corners[k], xs[k], ys[k] = uint32(top * int32(side) + left), xs[k] - float32(left), ys[k] - float32(top)
+        for j in range(n):
             shift = turns[i, j] * float32(N_DIRECTIONS / (2 * math.pi))
             whole = math.floor(shift)
-            for place in range(16):
-                across, down = steps[place % 4], steps[place // 4]
-                x = min(max(float32(j + 1.5) + cos[i, j] * across - sin[i, j] * down, float32(0)), last)
-                y = min(max(float32(i + 1.5) + sin[i, j] * across + cos[i, j] * down, float32(0)), last)
-                left, top = min(int(x), side - 2), min(int(y), side - 2)
-                x, y = x - float32(left), y - float32(top)
-                corner = uint64((top * side + left) * cells.shape[2] + whole % N_DIRECTIONS)
-                for k in range(n_directions):
-                    at = corner + uint64(k)
-                    upper = flat[at] + x * (flat[at + right] - flat[at])
-                    lower = flat[at + below] + x * (flat[at + below + right] - flat[at + below])
-                    values[uint64(place * N_DIRECTIONS + k)] = upper + y * (lower - upper)
-            patch, fraction, length = out[i, j], shift - float32(whole), float32(flatness)
-            for k in range(len(patch)):
-                patch[k] = values[k] + fraction * (values[k + 1] - values[k])
-            for k in range(N_DIRECTIONS - 1, len(patch), N_DIRECTIONS):  # the last direction's next is the first
-                patch[k] = values[k] + fraction * (values[k + 1 - N_DIRECTIONS] - values[k])
-            for k in range(len(patch)):
-                length += patch[k] * patch[k]
-            patch *= float32(1) / np.sqrt(length)
+            first, fraction, squares = whole % N_DIRECTIONS, shift - float32(whole), full(0, N_DIRECTIONS)
+            for place in range(N_PLACES):
+                k = uint64(j * N_PLACES + place)
+                at, x = np.int64(corners[k]), xs[k]
+                upper, lower = load(doubled, (at, first), N_DIRECTIONS), load(doubled, (at + side, first), N_DIRECTIONS)
+                upper += (load(doubled, (at + 1, first), N_DIRECTIONS) - upper) * x
+                lower += (load(doubled, (at + side + 1, first), N_DIRECTIONS) - lower) * x
+                values = upper + (lower - upper) * ys[k]
+                values += (rolled(values) - values) * fraction
+                store(out, (i, j, place * N_DIRECTIONS), values)
+                squares += values * values
+            length = np.sqrt(total(squares) + float32(flatness))
+            store(out, (i, j, 0), load(out, (i, j, 0), LENGTH) * (float32(1) / length))

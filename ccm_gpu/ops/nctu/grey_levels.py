@@ -5,7 +5,7 @@ from torch import Tensor
 
 from ccm_gpu.ops.autograd import refuse_gradient
 from ccm_gpu.ops.backend import fused
-from ccm_gpu.ops.canvas import resize_each
+from ccm_gpu.ops.resampling import resize_each
 
 N_LEVELS = 256
 N_GREY_CLASSES = 4

@@ -7,26 +7,15 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils, codegen, config
+from numba.core import cgutils
 from numba.extending import intrinsic
 
-BYTE, SHORT, INT, LONG, FLOAT = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
+from ccm_gpu.ops.simd import BYTE, FLOAT, INT, LONG, SHORT, VECTOR_BYTES, call
 
-_FEATURES = (codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES).split(",")
-if "+avx512bw" in _FEATURES:
-    VECTOR_BYTES, PSADBW = 64, "llvm.x86.avx512.psad.bw.512"
-elif "+avx2" in _FEATURES:
-    VECTOR_BYTES, PSADBW = 32, "llvm.x86.avx2.psad.bw"
-else:
-    VECTOR_BYTES, PSADBW = 16, ""
+PSADBW = {64: "llvm.x86.avx512.psad.bw.512", 32: "llvm.x86.avx2.psad.bw"}.get(VECTOR_BYTES, "")
 
 TILE_ROWS = 2 if VECTOR_BYTES == 32 else 4  # AVX2 has 16 vector registers; AVX-512 and Arm have 32
 TILE_COLUMNS = 4
-
-
-def _call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value) -> ir.Value:
-    signature = ir.FunctionType(result, [argument.type for argument in arguments])
-    return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
 def _minimum(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
@@ -36,7 +25,7 @@ def _minimum(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
 def _distance(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
     """|a - b| of two byte vectors, with neighbouring lanes summed into 32-bit lanes."""
     if PSADBW:
-        sums = _call(builder, PSADBW, ir.VectorType(LONG, VECTOR_BYTES // 8), a, b)
+        sums = call(builder, PSADBW, ir.VectorType(LONG, VECTOR_BYTES // 8), a, b)
         return builder.bitcast(sums, ir.VectorType(INT, VECTOR_BYTES // 4))
     larger = builder.icmp_unsigned(">", a, b)
     lanes = builder.sub(builder.select(larger, a, b), builder.select(larger, b, a))
@@ -86,8 +75,8 @@ def tile_sums(typing_context: Any, a: Any, b: Any, i: Any, j: Any, start: Any, s
 
         def across_lanes(vector: ir.Value) -> ir.Value:
             if is_bytes:
-                return _call(builder, f"llvm.vector.reduce.add.v{lanes}i32", INT, vector)
-            return _call(builder, f"llvm.vector.reduce.fadd.v{lanes}f32", FLOAT, FLOAT(0), vector)
+                return call(builder, f"llvm.vector.reduce.add.v{lanes}i32", INT, vector)
+            return call(builder, f"llvm.vector.reduce.fadd.v{lanes}f32", FLOAT, FLOAT(0), vector)
 
         return context.make_tuple(builder, result, [across_lanes(builder.load(total)) for total in totals])
 
