@@ -55,7 +55,7 @@ def call(builder: ir.IRBuilder, name: str, result: ir.Type, *arguments: ir.Value
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments, **options)
 
 
-def _shuffle(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, lanes: list[int]) -> ir.Value:
+def shuffle(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, lanes: list[int]) -> ir.Value:
     return builder.shuffle_vector(a, b, ir.VectorType(INT, len(lanes))(lanes))
 
 
@@ -64,7 +64,7 @@ def _parts(context: Any, builder: ir.IRBuilder, value: ir.Value, kind: Any, want
     if isinstance(kind, Vector):
         return cgutils.unpack_tuple(builder, value, kind.n_parts)
     first = builder.insert_element(wanted.part(None), context.cast(builder, value, kind, types.float32), INT(0))
-    return [_shuffle(builder, first, first, [0] * wanted.part.count)] * wanted.n_parts
+    return [shuffle(builder, first, first, [0] * wanted.part.count)] * wanted.n_parts
 
 
 def _pointers(context: Any, builder: ir.IRBuilder, kinds: Any, values: Any, vector: Vector) -> list[ir.Value]:
@@ -165,7 +165,7 @@ def rolled(typing_context: Any, vector: Any) -> tuple:
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> ir.Value:
         parts, lanes = cgutils.unpack_tuple(builder, arguments[0]), list(range(1, vector.part.count + 1))
         pairs = zip(parts, [*parts[1:], parts[0]], strict=True)
-        return cgutils.pack_array(builder, [_shuffle(builder, *pair, lanes) for pair in pairs])
+        return cgutils.pack_array(builder, [shuffle(builder, *pair, lanes) for pair in pairs])
 
     return vector(vector), generate
 
@@ -214,7 +214,7 @@ def transpose_square(typing_context: Any, source: Any, target: Any, row: Any, co
         for bit in (1 << k for k in range(int(math.log2(SQUARE)))):  # swap this bit of the row and of the lane
             low = [SQUARE + lane - bit if lane & bit else lane for lane in range(SQUARE)]
             high = [lane + bit for lane in low]
-            rows = [_shuffle(builder, rows[k & ~bit], rows[k | bit], high if k & bit else low) for k in range(SQUARE)]
+            rows = [shuffle(builder, rows[k & ~bit], rows[k | bit], high if k & bit else low) for k in range(SQUARE)]
         for place, line in zip(lines(1, 3, 2), rows, strict=True):
             builder.store(line, place, align=4)
 

@@ -1,17 +1,23 @@
 """The SVM kernels (Setia, table 1 and section 2.5; NCTU, equations 9 and 10)."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import product
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ccm_gpu.errors import require, require_choice
 from ccm_gpu.ops.svm.intersection import PackedCounts, intersection_kernel, pack_counts, packed_intersection
-from ccm_gpu.runtime.threads import spans
+from ccm_gpu.ops.svm.products import mutual_products
+from ccm_gpu.runtime.threads import parallel_for, spans
 
 KERNELS = ("intersection", "linear", "hellinger", "poly", "rbf", "l1_rbf")
 DEGREE = 3
 COEF0 = 1.0
+LONG_ROW = 4096  # the linear kernel among such rows takes long enough to pay for rounding them
+BLOCK = 512  # rows and columns of a Gram matrix that stay in a CPU's cache
 
 Prepared = Tensor | PackedCounts
 
@@ -76,22 +82,36 @@ class Kernel:
             return intersection_kernel(a, b)
         if self.name == "l1_rbf":
             return _distances(intersection_kernel(a, b), a.sum(1), b.sum(1)).square_()
-        if self.name == "rbf":  # in float64, since distances from dot products lose digits
-            return _distances(_products(a.double(), b.double()), *(x.double().square().sum(1) for x in (a, b)))
-        return _products(a, b)
+        if self.name == "rbf":
+            return _in_blocks(a, b, _squared_distances)
+        if self.name == "linear" and a is b and a.dtype == torch.float32 and a.shape[1] >= LONG_ROW:
+            return mutual_products(a)
+        return _in_blocks(a, b, torch.inner) if a is b else a @ b.T
 
 
 def _distances(shared: Tensor, own_a: Tensor, own_b: Tensor) -> Tensor:
     return shared.mul_(-2).add_(own_a[:, None]).add_(own_b).clamp_(min=0)
 
 
-def _products(a: Tensor, b: Tensor) -> Tensor:
-    if a is not b or a.is_cuda:
-        return a @ b.T
-    out = a.new_empty(len(a), len(a))
-    for rows in spans(len(a), 512):  # a symmetric matrix needs only half the work
-        out[rows, rows.start :] = block = a[rows] @ a[rows.start :].T
-        out[rows.stop :, rows] = block[:, rows.stop - rows.start :].T
+def _squared_distances(a: Tensor, b: Tensor) -> Tensor:
+    a, b = a.double(), b.double()  # distances from dot products lose digits
+    return _distances(a @ b.T, *(torch.linalg.vector_norm(rows, dim=1).square() for rows in (a, b)))
+
+
+def _in_blocks(a: Tensor, b: Tensor, compare: Callable[[Tensor, Tensor], Tensor]) -> Tensor:
+    """`compare(a, b)`. The CPU takes it a block at a time, and only half of a symmetric matrix."""
+    if a.is_cuda or max(len(a), len(b)) <= BLOCK:
+        return compare(a, b)
+    out = torch.from_numpy(np.empty((len(a), len(b)), np.float32))  # NumPy asks for huge pages
+
+    def fill(block: tuple[slice, slice]) -> None:
+        rows, columns = block
+        out[rows, columns] = values = compare(a[rows], b[columns])
+        if a is b and rows != columns:
+            out[columns, rows] = values.T
+
+    blocks = product(spans(len(a), BLOCK), spans(len(b), BLOCK))
+    parallel_for(fill, [(rows, columns) for rows, columns in blocks if a is not b or rows.start <= columns.start])
     return out
 
 

@@ -70,7 +70,8 @@ def test_packing_loses_nothing(back_end):
 
 def test_the_tile_for_processors_without_avx2_is_exact(tmp_path):
     script = (
-        "import torch; from ccm_gpu import ops; from ccm_gpu.ops.svm import simd; assert not simd.PSADBW;"
+        "import torch; from ccm_gpu import ops; from ccm_gpu.ops.svm import products, simd; assert not simd.PSADBW;"
+        "x = torch.randn(9, 100); assert torch.allclose(products.mutual_products(x), x @ x.T, atol=0.01);"
         "a = torch.randint(256, (9, 5000));"
         "assert (ops.intersection_kernel(a, a) == a.minimum(a[:, None]).sum(2)).all()"
     )

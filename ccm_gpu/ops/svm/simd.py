@@ -1,6 +1,6 @@
-"""A register tile of the intersection kernel, as a Numba intrinsic.
+"""A register tile of a Gram matrix, as a Numba intrinsic.
 
-The compiler finds neither the tile nor x86's sum-of-absolute-differences instruction at full width by itself.
+The compiler finds neither the tile nor x86's instructions for bytes and short integers at full width by itself.
 """
 
 from typing import Any
@@ -10,9 +10,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from ccm_gpu.ops.simd import BYTE, FLOAT, INT, LONG, SHORT, VECTOR_BYTES, call
+from ccm_gpu.ops.simd import BYTE, FLOAT, INT, LONG, SHORT, VECTOR_BYTES, call, shuffle
 
 PSADBW = {64: "llvm.x86.avx512.psad.bw.512", 32: "llvm.x86.avx2.psad.bw"}.get(VECTOR_BYTES, "")
+PMADDWD = {64: "llvm.x86.avx512.pmaddw.d.512", 32: "llvm.x86.avx2.pmadd.wd"}.get(VECTOR_BYTES, "")
 
 TILE_ROWS = 2 if VECTOR_BYTES == 32 else 4  # AVX2 has 16 vector registers; AVX-512 and Arm have 32
 TILE_COLUMNS = 4
@@ -30,26 +31,37 @@ def _distance(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
     larger = builder.icmp_unsigned(">", a, b)
     lanes = builder.sub(builder.select(larger, a, b), builder.select(larger, b, a))
     for wider in (SHORT, INT):  # on Arm these are the widening pairwise additions
-        half = lanes.type.count // 2
-        masks = [ir.Constant(ir.VectorType(INT, half), list(range(first, 2 * half, 2))) for first in (0, 1)]
-        even, odd = (builder.shuffle_vector(lanes, lanes, mask) for mask in masks)
-        lanes = builder.add(
-            builder.zext(even, ir.VectorType(wider, half)), builder.zext(odd, ir.VectorType(wider, half))
-        )
+        lanes = _neighbours_summed(builder, builder.zext(lanes, ir.VectorType(wider, lanes.type.count)))
     return lanes
+
+
+def _product(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
+    """a * b of two int16 vectors, with neighbouring lanes summed into 32-bit lanes."""
+    if PMADDWD:
+        return call(builder, PMADDWD, ir.VectorType(INT, VECTOR_BYTES // 4), a, b)
+    wide = ir.VectorType(INT, a.type.count)
+    return _neighbours_summed(builder, builder.mul(builder.sext(a, wide), builder.sext(b, wide)))
+
+
+def _neighbours_summed(builder: ir.IRBuilder, lanes: ir.Value) -> ir.Value:
+    return builder.add(*(shuffle(builder, lanes, lanes, list(range(first, lanes.type.count, 2))) for first in (0, 1)))
 
 
 @intrinsic
 def tile_sums(typing_context: Any, a: Any, b: Any, i: Any, j: Any, start: Any, stop: Any) -> tuple:
     """For TILE_ROWS rows from `a[i]` and TILE_COLUMNS rows from `b[j]`, each pair's sum over columns `start:stop`.
 
-    Bytes sum |a - b|, and float32 sums min(a, b). Rows past the end repeat the last row.
+    Bytes sum |a - b|, int16 sums a * b, and float32 sums min(a, b). Rows past the end repeat the last row.
     """
-    is_bytes = a.dtype == types.uint8
-    result = types.UniTuple(types.int32 if is_bytes else types.float32, TILE_ROWS * TILE_COLUMNS)
-    lanes = VECTOR_BYTES // 4
-    loaded = ir.VectorType(BYTE, VECTOR_BYTES) if is_bytes else ir.VectorType(FLOAT, lanes)
-    summed = ir.VectorType(INT if is_bytes else FLOAT, lanes)
+    element, compare = {
+        types.uint8: (BYTE, _distance),
+        types.int16: (SHORT, _product),
+        types.float32: (FLOAT, _minimum),
+    }[a.dtype]
+    is_whole, lanes = element != FLOAT, VECTOR_BYTES // 4
+    result = types.UniTuple(types.int32 if is_whole else types.float32, TILE_ROWS * TILE_COLUMNS)
+    loaded = ir.VectorType(element, VECTOR_BYTES * 8 // a.dtype.bitwidth)
+    summed = ir.VectorType(INT if is_whole else FLOAT, lanes)
 
     def generate(context: Any, builder: ir.IRBuilder, signature: Any, arguments: list[ir.Value]) -> ir.Value:
         def row_pointers(argument: int, count: int) -> list[ir.Value]:
@@ -68,13 +80,11 @@ def tile_sums(typing_context: Any, a: Any, b: Any, i: Any, j: Any, start: Any, s
         with cgutils.for_range_slice(builder, arguments[4], arguments[5], LONG(loaded.count)) as (column, _):
             left, right = [load(row, column) for row in a_rows], [load(row, column) for row in b_rows]
             for total, (x, y) in zip(totals, [(x, y) for x in left for y in right], strict=True):
-                if is_bytes:
-                    builder.store(builder.add(builder.load(total), _distance(builder, x, y)), total)
-                else:
-                    builder.store(builder.fadd(builder.load(total), _minimum(builder, x, y)), total)
+                add = builder.add if is_whole else builder.fadd
+                builder.store(add(builder.load(total), compare(builder, x, y)), total)
 
         def across_lanes(vector: ir.Value) -> ir.Value:
-            if is_bytes:
+            if is_whole:
                 return call(builder, f"llvm.vector.reduce.add.v{lanes}i32", INT, vector)
             return call(builder, f"llvm.vector.reduce.fadd.v{lanes}f32", FLOAT, FLOAT(0), vector)
 

@@ -1,0 +1,30 @@
+"""Dot products on the CPU, where one instruction multiplies twice as many short integers as floats."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from ccm_gpu.ops.simd import VECTOR_BYTES, padded
+from ccm_gpu.ops.svm.blocks_numba import pairwise
+from ccm_gpu.runtime.threads import parallel_for, spans
+
+WHOLE_LENGTH = 32767  # of a rounded row, so that an entry fits int16 and a product fits int32
+ROWS_AT_ONCE = 32
+
+
+def mutual_products(rows: Tensor) -> Tensor:
+    units = torch.linalg.vector_norm(rows, dim=1).div_(WHOLE_LENGTH).clamp_(min=torch.finfo().tiny)
+    whole = torch.empty(len(rows), padded(rows.shape[1], VECTOR_BYTES), dtype=torch.int16)
+
+    def round_rows(some: slice) -> None:
+        whole[some] = functional.pad((rows[some] / units[some, None]).round_(), (0, whole.shape[1] - rows.shape[1]))
+
+    def restore_units(some: slice) -> None:
+        gram[some] = sums[some] * (units[some, None] * units)
+
+    parallel_for(round_rows, spans(len(rows), ROWS_AT_ONCE))
+    sums = pairwise(whole, whole, np.int32)
+    gram = sums.view(torch.float32)
+    parallel_for(restore_units, spans(len(rows), ROWS_AT_ONCE))
+    return gram
