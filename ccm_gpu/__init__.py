@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from ccm_gpu.features.cue import Cue, Part, Stage
     from ccm_gpu.features.registry import register_cue
     from ccm_gpu.features.simple_cue import SimpleCue
+    from ccm_gpu.review.session import Review
     from ccm_gpu.svm.estimator import KernelSVC
 
 __all__ = [
     "Cue",
     "KernelSVC",
     "Part",
+    "Review",
     "SimpleCue",
     "Stage",
     "UserError",
@@ -36,6 +38,7 @@ _HOMES = {
     "Cue": "features.cue",
     "KernelSVC": "svm.estimator",
     "Part": "features.cue",
+    "Review": "review.session",
     "SimpleCue": "features.simple_cue",
     "Stage": "features.cue",
     "UserError": "errors",

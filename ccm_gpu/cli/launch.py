@@ -41,8 +41,10 @@ from ccm_gpu.workflows.crossval import crossval
 from ccm_gpu.workflows.embed import embed
 from ccm_gpu.workflows.evaluate import evaluate
 from ccm_gpu.workflows.explain import explain
+from ccm_gpu.workflows.export import export
 from ccm_gpu.workflows.job import Arguments, Job
 from ccm_gpu.workflows.predict import predict
+from ccm_gpu.workflows.review import review
 from ccm_gpu.workflows.run.figures import Figures
 from ccm_gpu.workflows.run.results import announce, config_text
 from ccm_gpu.workflows.similar import similar
@@ -64,9 +66,9 @@ def launch(parsed: dict[str, Any], overrides: list[str]) -> None:
     if arguments.command == "compare":
         return compare(arguments.inputs)
     if arguments.command == "export":
-        from ccm_gpu.workflows.export import export
-
         return export(arguments)
+    if arguments.command == "review":
+        return review(arguments)
     if arguments.command == "clear-cache":
         clear_cache()
         return print(f"{cache_folder()}: removed")
