@@ -4,7 +4,7 @@ import numpy as np
 from numba import uint64
 
 from ccm_gpu.ops.compilation import compiled
-from ccm_gpu.ops.simd import LANES, SQUARE, full, load, store, transpose_square
+from ccm_gpu.ops.simd import FUSED, LANES, SQUARE, full, load, store, transpose_square
 
 TILE = 3 * LANES  # four rows of it take twelve registers, which leaves four of AVX2's for the factors
 
@@ -17,7 +17,7 @@ def aligned_zeros(n_rows: int, n_columns: int) -> np.ndarray:
     return spare[start : start + n_rows * n_columns].reshape(n_rows, n_columns)
 
 
-@compiled()
+@compiled(fastmath=FUSED)
 def multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
     """`out[: len(a)] = a @ b`. The width of `b` must be a multiple of TILE."""
     last = len(a) - 1

@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from ccm_gpu.ops.compilation import compiled
 from ccm_gpu.ops.matrices_numba import aligned_zeros, transpose
-from ccm_gpu.ops.simd import full, load, store
+from ccm_gpu.ops.simd import FUSED, full, load, store
 from ccm_gpu.runtime.threads import parallel_for
 
 STRIP = 64  # pixels that are mixed at a time
@@ -58,7 +58,7 @@ def _tents(n_old: int, n_new: int) -> tuple[np.ndarray, np.ndarray]:
     return ranges, weights
 
 
-@compiled()
+@compiled(fastmath=FUSED)
 def _mix_rows(image: np.ndarray, ranges: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
     for y in range(len(ranges)):
         for strip in range(0, out.shape[1], STRIP):

@@ -24,7 +24,11 @@ VECTOR_BYTES = 64 if "+avx512bw" in FEATURES else 32 if "+avx2" in FEATURES else
 LANES = VECTOR_BYTES // 4
 SQUARE = 8  # the side of the squares that `transpose_square` takes
 
-FAST = {"contract", "reassoc", "nnan", "nsz"}  # lets the compiler vectorise sums and maxima in a kernel's plain loops
+# Values of a kernel's `fastmath`. The first lets a product and a sum be one instruction; the second also lets the
+# compiler vectorise the sums and maxima of plain loops.
+FUSED = {"contract"}
+FAST = {"contract", "reassoc", "nnan", "nsz"}
+
 _EXP2 = (0.009570101, 0.05591786, 0.24024744, 0.6931218, 0.99999926)  # 2 ** x on [-0.5, 0.5], to 3e-6; x ** 4 first
 _ROUNDER = 1.5 * 2**23  # a sum with it has no bits left for a fraction
 
@@ -132,7 +136,7 @@ def _lane_by_lane(function: Callable, emit: Callable[..., ir.Value], n_arguments
 
 
 def exp2(vector: Any) -> Any:
-    """2 ** x, for x from -125 to 125."""
+    """2 ** x, for x from -125 to 125. Not for a FAST kernel, which would reorder its sums."""
 
 
 def _exp2(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
@@ -141,17 +145,17 @@ def _exp2(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
     shifted = builder.fadd(x, x.type(_ROUNDER))
     fraction, power = builder.fsub(x, builder.fsub(shifted, x.type(_ROUNDER))), x.type(_EXP2[0])
     for factor in _EXP2[1:]:
-        power = builder.fadd(builder.fmul(power, fraction, flags=["contract"]), x.type(factor), flags=["contract"])
+        power = builder.fadd(builder.fmul(power, fraction), x.type(factor))
     exponent = builder.shl(builder.bitcast(shifted, integers), integers(23))
     return builder.bitcast(builder.add(builder.bitcast(power, integers), exponent), x.type)
 
 
 for _function in (operator.add, operator.iadd):
-    _lane_by_lane(_function, lambda builder, a, b: builder.fadd(a, b, flags=["contract"]), 2)
+    _lane_by_lane(_function, ir.IRBuilder.fadd, 2)
 for _function in (operator.mul, operator.imul):
-    _lane_by_lane(_function, lambda builder, a, b: builder.fmul(a, b, flags=["contract"]), 2)
-_lane_by_lane(operator.sub, lambda builder, a, b: builder.fsub(a, b, flags=["contract"]), 2)
-_lane_by_lane(operator.truediv, lambda builder, a, b: builder.fdiv(a, b), 2)
+    _lane_by_lane(_function, ir.IRBuilder.fmul, 2)
+_lane_by_lane(operator.sub, ir.IRBuilder.fsub, 2)
+_lane_by_lane(operator.truediv, ir.IRBuilder.fdiv, 2)
 _lane_by_lane(max, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b), 2)
 _lane_by_lane(min, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b), 2)
 _lane_by_lane(abs, lambda builder, x: call(builder, f"llvm.fabs.v{x.type.count}f32", x.type, x), 1)

@@ -4,7 +4,7 @@ import torch
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from ccm_gpu.ops.setia.dog import DogRule, dog_points
+from ccm_gpu.ops.setia.dog import DogRule, dog_points, extrema, separable_blur
 
 
 @pytest.fixture(autouse=True, params=["", "torch"], ids=["fused", "plain"])
@@ -97,3 +97,21 @@ def test_batch_does_not_matter_and_points_are_distinct(device):
 @pytest.mark.parametrize("shape", [(1, 1), (2, 40), (12, 300)])
 def test_an_image_that_is_all_border_has_no_points(device, shape):
     assert (detect(np.random.default_rng(0).random(shape), 3, device)[0] == -1).all()
+
+
+@pytest.mark.parametrize("shape", [(1, 1), (3, 70), (40, 129)])
+def test_the_blur_equals_scipys(shape, back_end):
+    images, weights = np.random.default_rng(0).random((2, *shape), np.float32), [0.1, 0.2, 0.05, 0.4, 0.25]
+    expected = ndimage.correlate(images, np.outer(weights, weights)[None], mode="nearest")
+    np.testing.assert_allclose(
+        separable_blur(torch.tensor(images, device=back_end), weights).cpu(), expected, atol=1e-6
+    )
+
+
+def test_extrema_equal_those_of_scipys_filters(back_end):
+    values = np.random.default_rng(0).integers(-20, 21, (2, 5, 9, 41)).astype(np.float32)  # with many ties
+    highest, lowest = (pick(values, (1, 3, 3, 3)) for pick in (ndimage.maximum_filter, ndimage.minimum_filter))
+    expected = np.argwhere((((values == highest) | (values == lowest)) & (abs(values) >= 19))[:, 1:-1, 1:-1, 1:-1])
+    corners, cubes = extrema(torch.tensor(values, device=back_end), 19)
+    assert corners.tolist() == expected.tolist()
+    assert cubes.tolist() == [values[b, k : k + 3, y : y + 3, x : x + 3].tolist() for b, k, y, x in expected]

@@ -66,7 +66,7 @@ def test_any_edges_and_scales(scaled, back_end):
     assert ops.cooccurrence(points.to(back_end), words.to(back_end), 3, **options)[0].tolist() == expected.tolist()
 
 
-def test_fuzzy_counts_equal_triangular_weights_on_the_full_circle(device):
+def test_fuzzy_counts_equal_triangular_weights_on_the_full_circle(back_end):
     points, words = scattered(40, 200)
     expected = np.zeros((3, 3, 10, 4))
     for i, j, dx, dy in ordered_pairs(points[0].tolist(), words[0].tolist()):
@@ -76,8 +76,27 @@ def test_fuzzy_counts_equal_triangular_weights_on_the_full_circle(device):
             for first, second, seen in ((i, j, angle), (j, i, angle - 180), (j, i, angle + 180)):
                 share = max(0, 1 - abs(seen - 22.5 - 45 * wedge) / 45)
                 expected[words[0, first], words[0, second], ring, wedge] += near * share
-    ours = ops.cooccurrence(points.to(device), words.to(device), 3, fuzzy=True)
+    ours = ops.cooccurrence(points.to(back_end), words.to(back_end), 3, fuzzy=True)
     np.testing.assert_allclose(ours[0].cpu(), expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("fuzzy", [False, True])
+@pytest.mark.parametrize("seed", range(6))
+def test_hard_words_count_as_their_one_hot_soft_words_do(seed, fuzzy, back_end):
+    rng = np.random.default_rng(seed)
+    points, words = (values.to(back_end) for values in scattered(50, 60, seed, step=5))  # some share a place
+    words[1, seed:] = -1
+    scales = torch.tensor(rng.choice([0.25, 1, 4], (2, 50)), device=back_end)
+    distances, angles = ([0, *np.sort(rng.choice(range(5, end, 5), seed, False)).tolist(), end] for end in (50, 180))
+    options = {
+        "distance_edges": distances[seed // 3 :],
+        "angle_edges": angles[seed % 2 :],
+        "scales": scales,
+        "fuzzy": fuzzy,
+    }
+    soft = torch.nn.functional.one_hot(words + 1, 4)[..., 1:].double()
+    expected = ops.cooccurrence(points, soft, 3, **options)
+    torch.testing.assert_close(ops.cooccurrence(points, words, 3, **options).double(), expected)
 
 
 def test_a_horizontal_pair_is_shared_between_both_ends_of_the_angle_axis():

@@ -11,7 +11,7 @@ from torch import Tensor
 from ccm_gpu.ops.compilation import compiled
 from ccm_gpu.ops.dense.fisher import LEAST_SHARE
 from ccm_gpu.ops.matrices_numba import TILE, aligned_zeros, multiply, transpose
-from ccm_gpu.ops.simd import FAST, LANES, exp2, full, lanes_above, load, padded, store
+from ccm_gpu.ops.simd import FAST, FUSED, LANES, exp2, full, lanes_above, load, padded, store
 from ccm_gpu.runtime.threads import parallel_for
 
 BLOCK = 48  # points: a multiple of every TILE, with a bit for each in an integer
@@ -103,7 +103,7 @@ def _word_sums(
         out[word, -1] = sums[word, n_axes]
 
 
-@compiled()
+@compiled(fastmath=FUSED)
 def _share(shares: np.ndarray, weights: np.ndarray) -> None:
     """Turn the even and odd terms into the likelihoods of the words and twins, and divide the weights by their sum."""
     n_pairs = len(shares) // 2
@@ -120,7 +120,7 @@ def _share(shares: np.ndarray, weights: np.ndarray) -> None:
         store(weights, j, load(weights, j, TILE) / summed)
 
 
-@compiled()
+@compiled(fastmath=FUSED)
 def _add_shares(shares: np.ndarray, weights: np.ndarray, rows: np.ndarray, sums: np.ndarray) -> None:
     """Add to each word's sums the few points that have a share in it."""
     width = rows.shape[1]

@@ -46,12 +46,20 @@ def dog_points(
     step = 32 if images.is_cuda else 1  # on the CPU one image's scale space fills the cache
     for first in range(0, len(images), step):
         for octave, differences in enumerate(_octaves(images[first : first + step, 0], rule)):
-            owner, position, strength = _extrema(differences, rule.threshold, rule.edge_ratio)
-            xy = (position[:, [2, 1]] * 2**octave).round().long()
-            # A difference answers most to the blob midway between its two Gaussians.
-            sigma = rule.first_sigma * 2 ** (octave + (position[:, 0] + 0.5) / rule.layers_per_octave)
-            found.append((first + owner, xy, strength, (sigma / rule.base_sigma).float()))
-    owner, xy, strength, scale = (torch.cat(column) for column in zip(*found, strict=True))
+            corners, cubes = extrema(differences, rule.threshold)
+            found.append((first + corners[:, 0], torch.full_like(corners[:, 0], octave), corners[:, 1:], cubes))
+    owner, octaves, corners, cubes = (torch.cat(column) for column in zip(*found, strict=True))
+    gradient, hessian = _derivatives(cubes.double())
+    blobs = _is_blob(hessian, rule.edge_ratio).nonzero()[:, 0]
+    owner, octaves, gradient = owner[blobs], octaves[blobs], gradient[blobs]
+    # One Newton step finds the top of the quadratic through the cube. A top outside the cube is not to be trusted.
+    offset = torch.linalg.solve_ex(hessian[blobs], -gradient).result.nan_to_num_(0).clamp_(-1, 1)
+    strength = (cubes[blobs, 1, 1, 1] + (gradient * offset).sum(1) / 2).abs().float()
+    position = corners[blobs] + 1 + offset
+    xy = (position[:, [2, 1]] * 2 ** octaves[:, None]).round().long()
+    # A difference answers most to the blob midway between its two Gaussians.
+    sigma = rule.first_sigma * 2 ** (octaves + (position[:, 0] + 0.5) / rule.layers_per_octave)
+    scale = (sigma / rule.base_sigma).float()
 
     height, width = images.shape[-2:]
     inside = ((xy >= border) & (xy < xy.new_tensor([width, height]) - border)).all(1).nonzero()[:, 0]
@@ -106,24 +114,21 @@ def separable_blur(images: Tensor, weights: list[float]) -> Tensor:
     return images
 
 
-def _extrema(differences: Tensor, threshold: float, edge_ratio: float) -> tuple[Tensor, Tensor, Tensor]:
-    """Return the image index (M,), interpolated (layer, y, x) (M, 3) and magnitude (M,) of one octave's extrema."""
+@fused("numba")
+def extrema(differences: Tensor, threshold: float) -> tuple[Tensor, Tensor]:
+    """The first corners (M, 4) and the values (M, 3, 3, 3) of the cubes whose centre is their peak or pit."""
     inner = differences[:, 1:-1, 1:-1, 1:-1]
     is_peak = inner >= _over_neighbours(differences, torch.maximum).clamp_(min=threshold)
     is_pit = inner <= _over_neighbours(differences, torch.minimum).clamp_(max=-threshold)
-    corners = (is_peak | is_pit).nonzero()  # of the 3 x 3 x 3 cube around each extremum
+    corners = (is_peak | is_pit).nonzero()
     owner, layer, y, x = corners.T[..., None, None, None]
     steps = torch.arange(3, device=differences.device)
-    cubes = differences[owner, layer + steps[:, None, None], y + steps[:, None], x + steps].double()
-    gradient, hessian = _derivatives(cubes)
+    return corners, differences[owner, layer + steps[:, None, None], y + steps[:, None], x + steps]
 
-    # One Newton step finds the top of the quadratic through the cube. A top outside the cube is not to be trusted.
-    offset = torch.linalg.solve_ex(hessian, -gradient).result.nan_to_num_(0).clamp_(-1, 1)
-    strength = (cubes[:, 1, 1, 1] + (gradient * offset).sum(1) / 2).abs()
 
+def _is_blob(hessian: Tensor, edge_ratio: float) -> Tensor:
     yy, xx, xy = hessian[:, 1, 1], hessian[:, 2, 2], hessian[:, 1, 2]
-    is_blob = (xx + yy) ** 2 * edge_ratio < (edge_ratio + 1) ** 2 * (xx * yy - xy**2)
-    return corners[is_blob, 0], (corners[:, 1:] + 1 + offset)[is_blob], strength[is_blob].float()
+    return (xx + yy) ** 2 * edge_ratio < (edge_ratio + 1) ** 2 * (xx * yy - xy**2)
 
 
 def _over_neighbours(differences: Tensor, pick: Callable[[Tensor, Tensor], Tensor]) -> Tensor:

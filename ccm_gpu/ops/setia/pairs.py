@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from ccm_gpu.ops.autograd import float_type, refuse_gradient
 from ccm_gpu.ops.backend import fused
@@ -83,16 +82,15 @@ def cooccurrence(
 
     whole_steps = scales is None and not points.is_floating_point() and distance_edges[-1] <= LARGEST_TABLE_REACH
     if fuzzy or is_soft or not whole_steps:
-        images = zip(points, words, [None] * len(words) if scales is None else scales, strict=True)
-        return torch.stack([_accumulate(*image, n_clusters, *edges, fuzzy).to(dtype) for image in images]).view(shape)
-    order = _reading_order(points)
+        return _accumulate(points, words, scales, n_clusters, *edges, fuzzy).to(dtype)
+    order = reading_order(points)
     points, words = points.gather(1, order[..., None].expand(-1, -1, 2)), words.gather(1, order)
     x, y = points.int().permute(2, 0, 1).contiguous()
     table = _sector_table(*edges, points.device)
     return count_pairs(x, y, words.int(), table, n_clusters, shape[3] * shape[4]).view(shape)
 
 
-def _reading_order(points: Tensor) -> Tensor:
+def reading_order(points: Tensor) -> Tensor:
     """Sort by y, then x: the angle from a point to any later one then lies in [0, 180)."""
     x, y = points.unbind(2)
     if not points.is_floating_point():
@@ -147,7 +145,7 @@ def counted_pairs(
     points: Tensor, scales: Tensor | None, distance_edges: Sequence[float], angle_edges: Sequence[float]
 ) -> Pairs:
     """Every pair of one image's points (N, 2) that falls in a sector."""
-    order = _reading_order(points[None])[0]
+    order = reading_order(points[None])[0]
     x, y = points[order].double().T
     dx, dy = x - x[:, None], y - y[:, None]
     squared = dx * dx + dy * dy
@@ -163,6 +161,18 @@ def counted_pairs(
     return Pairs(*(values[kept] for values in (order[first], order[second], distances, angles, sectors)))
 
 
+class Bins(NamedTuple):
+    """The edges of the distances and angles and, for fuzzy bins, the centres among which pairs are shared."""
+
+    distance_edges: Sequence[float]
+    angle_edges: Sequence[float]
+    centres: tuple[list[float], list[float]] | None = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.distance_edges) - 1, len(self.centres[1]) if self.centres else len(self.angle_edges) - 1
+
+
 def _accumulate(
     points: Tensor,
     words: Tensor,
@@ -172,26 +182,38 @@ def _accumulate(
     angle_edges: Sequence[float],
     fuzzy: bool,
 ) -> Tensor:
-    """One image's flat matrix, for the variants that no table of whole-pixel steps describes."""
-    present = words >= 0 if words.ndim == 1 else words.any(1)
-    pairs = counted_pairs(points[present], None if scales is None else scales[present], distance_edges, angle_edges)
-    n_distances, n_angles = len(distance_edges) - 1, len(angle_edges) - 1
-    if not fuzzy:
-        whole = [(pairs.sectors, torch.ones_like(pairs.angles))]
-        return _sum_by_words(pairs, words[present], whole, n_clusters, n_distances * n_angles)
-
+    """The matrices of the variants that no table of whole-pixel steps describes."""
     # The angle axis is a half circle: past either end lies the other end, with the two words swapped.
-    rings, wedges = _centres(distance_edges), _centres(angle_edges)
-    wraps = angle_edges[-1] - angle_edges[0] == 180
+    wedges, wraps = _centres(angle_edges), fuzzy and angle_edges[-1] - angle_edges[0] == 180
     wedges = [wedges[-1] - 180, *wedges, wedges[0] + 180] if wraps else wedges
-    nearest = product(_share(pairs.distances, rings), _share(pairs.angles, wedges))
-    shares = ((ring * len(wedges) + wedge, of_ring * of_wedge) for (ring, of_ring), (wedge, of_wedge) in nearest)
-    matrix = _sum_by_words(pairs, words[present], shares, n_clusters, n_distances * len(wedges))
-    matrix = matrix.view(n_clusters, n_clusters, n_distances, len(wedges))
+    bins = Bins(distance_edges, angle_edges, (_centres(distance_edges), wedges) if fuzzy else None)
+    matrices = (sum_pairs if words.ndim == 2 else _sum_each_image)(points, words, scales, n_clusters, bins)
     if wraps:
-        before, matrix, after = matrix[..., :1].transpose(0, 1), matrix[..., 1:-1], matrix[..., -1:].transpose(0, 1)
-        matrix = matrix + functional.pad(before, (n_angles - 1, 0)) + functional.pad(after, (0, n_angles - 1))
-    return matrix.flatten()
+        outer, matrices = matrices.transpose(1, 2), matrices[..., 1:-1].clone()
+        matrices[..., -1] += outer[..., 0]
+        matrices[..., 0] += outer[..., -1]
+    return matrices
+
+
+@fused("numba")
+def sum_pairs(points: Tensor, words: Tensor, scales: Tensor | None, n_clusters: int, bins: Bins) -> Tensor:
+    """The float64 matrices (B, n_clusters, n_clusters, *bins.shape) of points with hard words."""
+    return _sum_each_image(points, words, scales, n_clusters, bins)
+
+
+def _sum_each_image(points: Tensor, words: Tensor, scales: Tensor | None, n_clusters: int, bins: Bins) -> Tensor:
+    def summed(points: Tensor, words: Tensor, scales: Tensor | None) -> Tensor:
+        present = words >= 0 if words.ndim == 1 else words.any(1)
+        pairs = counted_pairs(points[present], None if scales is None else scales[present], *bins[:2])
+        shares: Iterable[tuple[Tensor, Tensor]] = [(pairs.sectors, torch.ones_like(pairs.angles))]
+        if bins.centres:
+            nearest = product(*map(_share, (pairs.distances, pairs.angles), bins.centres))
+            shares = ((ring * n_wedges + wedge, of_ring * of_wedge) for (ring, of_ring), (wedge, of_wedge) in nearest)
+        return _sum_by_words(pairs, words[present], shares, n_clusters, n_rings * n_wedges)
+
+    n_rings, n_wedges = bins.shape
+    matrices = map(summed, points, words, [None] * len(words) if scales is None else scales)
+    return torch.stack([*matrices]).view(len(words), n_clusters, n_clusters, n_rings, n_wedges)
 
 
 def _sum_by_words(
