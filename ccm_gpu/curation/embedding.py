@@ -20,22 +20,28 @@ from ccm_gpu.runtime.progress import progress_bar, timed
 from ccm_gpu.runtime.rows import sample_rows
 from ccm_gpu.svm.kernels import gram_scale
 
+MOST_AXES = 1024
 LEAST_VARIANCE = 1e-5  # of an axis, as a share of the largest; below it lies rounding
+
+
+def embedded_cues(method: Method) -> list[str]:
+    """The cues that a model starts from. Only tuning, which needs labels, would bring in the others."""
+    return [*dict.fromkeys(term.cue for term in starting_mix(method.terms()))]
 
 
 def embed(method: Method, described: Described, typical: Tensor, cache: Cache) -> tuple[Tensor, list[Term]]:
     """Float32 vectors (N, D) on the device, the leading axis first, and the terms of the kernel.
 
-    The rows `typical` give the codebook and the axes. Their vectors have a mean of 0, and a mean square length of 1.
+    The rows `typical` give the codebook and the axes. Their vectors have a mean of 0, and would have a mean
+    square length of 1 if all axes were kept.
     """
     rows = typical[sample_rows(len(typical), N_LANDMARKS, method.seed)]
-    cues = {term.cue for term in starting_mix(method.terms())}
     encoders = {}
-    for cue in sorted(cues):
+    for cue in embedded_cues(method):
         stages = [stage for stage in method.cues[cue].stages() if not stage.uses_labels]
         encoders[cue] = FittingEncoder(stages, described.cues[cue].subset(rows), rows[:0], method.seed, cache)
     landmarks = {cue: encoder.training_encoding() for cue, encoder in encoders.items()}
-    terms = [_with_gamma(method, term, landmarks) for term in method.terms() if term.cue in cues]
+    terms = [_with_gamma(method, term, landmarks) for term in method.terms() if term.cue in encoders]
 
     def gram(term: Term, images: Encodings) -> Tensor:
         return landmarks[term.cue].gram(images[term.cue], term.part, term.kernel)
@@ -72,6 +78,6 @@ def _principal_axes(kernel: Tensor) -> tuple[Tensor, Tensor]:
     """The landmarks' mean kernel values (L,), and what takes centred kernel values to coordinates (L, D)."""
     means = kernel.mean(0)
     variances, axes = torch.linalg.eigh(kernel - means - means[:, None] + means.mean())
-    n_kept = int((variances > LEAST_VARIANCE * variances[-1]).sum().clamp(min=1))
-    variances, axes = variances.flip(0)[:n_kept].clamp(min=1e-12), axes.flip(1)[:, :n_kept]
-    return means, axes * (variances * variances.sum() / len(kernel)).rsqrt()
+    n_kept = int((variances > LEAST_VARIANCE * variances[-1]).sum().clamp(1, MOST_AXES))
+    spread, variances = variances.sum() / len(kernel), variances.flip(0)[:n_kept]
+    return means, axes.flip(1)[:, :n_kept] * (variances * spread).clamp(min=1e-12).rsqrt()

@@ -1,55 +1,106 @@
-"""How likely each label is to be wrong, given out-of-fold scores."""
+"""How likely each label is to be wrong, given out-of-fold evidence for each class.
+
+An image's true class is drawn from a softmax of the evidence, and a share of the labels is then changed. Each class has
+its own sharpness and offset, so that a catch-all class, which fits few of its images well, is not taken for a heap of
+mistakes. Each also has its own likely wrong labels, since people mix up classes that look alike.
+"""
+
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from ccm_gpu.learning.labels import Labels
+from ccm_gpu.runtime.progress import timed
 
-# These hold each class near the common fit, and changes near uniform, until many images say otherwise.
-SHARPNESS_PENALTY, OFFSET_PENALTY, MIX_UP_PENALTY = 2.0, 0.1, 2.5
-START = (1.5, -2.0)  # the log of the sharpness, and the log-odds of the rate
-BOUNDS = ((0, 6), (-6, 0))
-
-
-def chance_wrong(scores: Tensor, labels: Labels) -> Tensor:
-    """The chance that each image's label is wrong or, for a set, that any of its yeses and noes is."""
-    if not labels.rule.is_set:
-        return _chance_changed(scores, labels.numbers)
-    columns = zip(scores.T[: len(labels.classes)], labels.truth.T, strict=True)
-    return 1 - torch.stack([1 - _chance_changed(torch.stack([-x, x], 1), yes.long()) for x, yes in columns]).prod(0)
+# These hold each class near the common fit, and the changes near uniform, until many images say otherwise.
+SHARPNESS_PENALTY, OFFSET_PENALTY, FACTOR_PENALTY = 2.0, 0.4, 0.0125
+CHANGES_OF_A_CLASS, CHANGES_TO_A_LABEL = 20.0, 20.0  # how many changes the prior counts as
+# Rare wrong labels can pass for a model's own slips, so the likeliest rate may be 0. No archive is that clean.
+LEAST_RATE, MOST_RATE, FIRST_RATE = 0.01, 0.5, 0.12
+FIRST_SHARPNESS = 12.0
+N_RIVALS = 24  # an image's true class is sought among its label and so many best classes
+N_FITS, STEPS_OF_A_FIT, N_RECOUNTS = 2, 20, 3
 
 
-def _chance_changed(scores: Tensor, labels: Tensor) -> Tensor:
-    """The posterior chance that each label (N,) was changed, under the likeliest model of this kind.
+@dataclass
+class NoiseModel:
+    """Each `fit` goes on from the last, which should have had the same images and labels."""
 
-    The true class is drawn from a softmax of the scores (N, K), and a fixed share of labels is then changed. Each
-    class has its own sharpness and offset, so that a catch-all class, which fits few of its images well, is not taken
-    for a heap of mistakes. Each also has its own likely wrong labels, since people mix up classes that look alike.
-    """
-    from scipy.optimize import minimize
-    from threadpoolctl import threadpool_limits
+    parameters: Tensor  # the log-odds of the rate, the factor of the second evidence, and the log of the sharpness;
+    # then each class's change to that, and its offset
 
-    scores, n_classes = scores.double(), scores.shape[1]
-    penalties = torch.tensor([SHARPNESS_PENALTY, OFFSET_PENALTY, *[MIX_UP_PENALTY] * n_classes])
+    @classmethod
+    def first_guess(cls, n_classes: int) -> "NoiseModel":
+        start = [_log_odds(FIRST_RATE), 0, np.log(FIRST_SHARPNESS), *[0] * (2 * n_classes)]
+        return cls(torch.tensor(start, dtype=torch.float64))
 
-    def chances(parameters: Tensor) -> tuple[Tensor, Tensor]:
-        """Of seeing each label because it is right, and because it was changed."""
-        common, rate, by_class = parameters[0], parameters[1].sigmoid(), parameters[2:].view(-1, n_classes)
-        truth = (scores * (common + by_class[0]).exp() + by_class[1]).softmax(1)
-        changes = by_class[2:].masked_fill(torch.eye(n_classes, dtype=torch.bool), -torch.inf).softmax(1)
-        return (1 - rate) * truth.gather(1, labels[:, None])[:, 0], rate * (truth * changes.T[labels]).sum(1)
+    def logits(self, scores: Tensor, closeness: Tensor) -> Tensor:
+        """(N, K), whose softmax is the chance of each true class for an image whose label is not known."""
+        sharpness, offsets = _by_class(self.parameters)
+        return torch.addcmul(offsets.float(), scores, sharpness.float()).add_(
+            closeness, alpha=float(self.parameters[1])
+        )
 
-    @torch.enable_grad()
-    def loss_and_slope(values: np.ndarray) -> tuple[float, np.ndarray]:
-        parameters = torch.tensor(values, requires_grad=True)
-        penalty = (penalties * parameters[2:].view(-1, n_classes).square().sum(1)).sum()
-        loss = penalty - torch.add(*chances(parameters)).log().sum()
-        return loss.item(), torch.autograd.grad(loss, parameters)[0].numpy()
+    def fit(self, scores: Tensor, closeness: Tensor, labels: Tensor) -> Tensor:
+        """The chance that each of `labels` (N,) is wrong.
 
-    n_others = len(penalties) * n_classes
-    start, bounds = [*START, *[0] * n_others], [*BOUNDS, *[(-10, 10)] * n_others]
-    with threadpool_limits(1, "blas"):  # its waiting threads would take the cores from torch's
-        fitted = minimize(loss_and_slope, start, jac=True, bounds=bounds, method="L-BFGS-B", options={"maxiter": 60})
-    right, wrong = chances(torch.tensor(fitted.x))
-    return wrong / (right + wrong)
+        Args:
+            scores: (N, K), near 1 for an image's class and near 0 for the others.
+            closeness: (N, K), a second kind of evidence, on any scale near that one.
+        """
+        from scipy.optimize import minimize
+        from threadpoolctl import threadpool_limits
+
+        n_classes = scores.shape[1]
+        rivals = scores.scatter(1, labels[:, None], -torch.inf).topk(min(N_RIVALS, n_classes - 1)).indices
+        classes = torch.cat([labels[:, None], rivals], dim=1)
+        scores, closeness = (values.gather(1, classes).double() for values in (scores, closeness))
+        mix_ups = torch.full(rivals.shape, 1 / (n_classes - 1), dtype=torch.float64)
+        penalties = torch.tensor(
+            [0, FACTOR_PENALTY, 0, *[SHARPNESS_PENALTY] * n_classes, *[OFFSET_PENALTY] * n_classes]
+        )
+
+        def chances(parameters: Tensor) -> Tensor:
+            """Of each class being the true one and the image getting its label."""
+            (sharpness, offsets), rate = _by_class(parameters), parameters[0].sigmoid()
+            truth = (scores * sharpness[classes] + offsets[classes] + parameters[1] * closeness).softmax(1)
+            return torch.cat([truth[:, :1] * (1 - rate), truth[:, 1:] * mix_ups * rate], dim=1)
+
+        @torch.enable_grad()
+        def loss_and_slope(values: np.ndarray) -> tuple[float, np.ndarray]:
+            parameters = torch.tensor(values, requires_grad=True)
+            loss = (penalties * parameters.square()).sum() - chances(parameters).sum(1).log().sum()
+            return loss.item(), torch.autograd.grad(loss, parameters)[0].numpy()
+
+        bounds = [(_log_odds(LEAST_RATE), _log_odds(MOST_RATE)), (0, 100), (0, 6), *[(-10, 10)] * (2 * n_classes)]
+        with timed("noise"), threadpool_limits(1, "blas"):  # its waiting threads would take the cores from torch's
+            for number in range(N_FITS + 1):
+                for _ in range(N_RECOUNTS):
+                    joint = chances(self.parameters)
+                    changed = joint[:, 1:] / joint.sum(1, keepdim=True)
+                    mix_ups = _mix_ups(changed, rivals, labels, n_classes)
+                if number < N_FITS:
+                    options = {"maxiter": STEPS_OF_A_FIT}
+                    fitted = minimize(loss_and_slope, self.parameters.numpy(), jac=True, bounds=bounds, options=options)
+                    self.parameters = torch.from_numpy(fitted.x)
+        return changed.sum(1)
+
+
+def _log_odds(chance: float) -> float:
+    return np.log(chance / (1 - chance))
+
+
+def _by_class(parameters: Tensor) -> tuple[Tensor, Tensor]:
+    changes, offsets = parameters[3:].view(2, -1)
+    return (parameters[2] + changes).exp(), offsets
+
+
+def _mix_ups(changed: Tensor, rivals: Tensor, labels: Tensor, n_classes: int) -> Tensor:
+    """The chance that a changed image of each rival class gets this image's label, from the other images' changes."""
+    cells = rivals * n_classes + labels[:, None]
+    counts = cells.flatten().bincount(changed.flatten(), n_classes**2).view(n_classes, n_classes)
+    favour = counts.sum(0) + CHANGES_TO_A_LABEL  # such as a scanner's default label has
+    prior = favour[labels, None] / (favour.sum() - favour[rivals])
+    others = counts.flatten()[cells] - changed + CHANGES_OF_A_CLASS * prior
+    return others / (counts.sum(1)[rivals] - changed + CHANGES_OF_A_CLASS)

@@ -1,33 +1,50 @@
 """Least-squares SVMs on an archive's vectors, each fold scored by the others.
 
-They need only sums of products, so all classes share one factorisation, a fold is held out by taking its sums away,
-and a round of cleaning costs no more than the images that it drops.
+They need only sums of products, so all classes share one factorisation, and a fold is held out by taking its sums away.
+Wrong labels also harm them less than they harm an SVM that must fit every image.
 """
+
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ccm_gpu.runtime.progress import timed
+
 SUMMED_AT_ONCE = 4096
-BIAS_FEATURE = 10.0  # a constant this large makes the penalty on the bias negligible
 
 
+@dataclass(frozen=True)
 class FoldRidge:
-    def __init__(self, vectors: Tensor, folds: Tensor, groups: Tensor) -> None:
-        self._vectors, self._folds = vectors, folds
-        # Folds that the user gave may part a group; then the rest of it stays out of training.
-        self._held_out = {int(fold): torch.isin(groups, groups[folds == fold]) for fold in folds.unique()}
+    vectors: Tensor  # (N, D), on the device; all other tensors are on the CPU
+    folds: Tensor
+    groups: Tensor
+    penalty: float
 
-    def _features(self, rows: Tensor) -> Tensor:
-        return functional.pad(self._vectors[rows], (0, 1), value=BIAS_FEATURE)
+    def scores(self, truth: Tensor, weights: Tensor) -> Tensor:
+        """(N, K), near 1 where `truth` (N, K) should hold and near 0 elsewhere. An image of weight 0 is only scored."""
+        with timed("svm"):
+            scores, is_used, width = torch.empty(truth.shape), weights > 0, self.vectors.shape[1] + 1
+            whole = self._sums(is_used, truth, weights)
+            whole.diagonal().add_(self.penalty)
+            for fold in self.folds.unique():
+                # Folds that the user gave may part a group; then the rest of it stays out of training.
+                is_held_out = torch.isin(self.groups, self.groups[self.folds == fold])
+                sums = whole - self._sums(is_used & is_held_out, truth, weights)
+                planes = torch.linalg.solve(sums[:, :width], sums[:, width:]).float()
+                rows = (self.folds == fold).nonzero()[:, 0]
+                scores[rows] = (self._with_one(rows) @ planes).cpu()
+            return scores
 
-    def scores(self, truth: Tensor, weights: Tensor, penalty: float) -> Tensor:
-        scores = torch.empty(truth.shape)
-        for fold, held in self._held_out.items():
-            rows = ((weights > 0) & ~held).nonzero()[:, 0]
-            x = self._features(rows)
-            products = x.T @ x + penalty * torch.eye(x.shape[1], device=x.device)
-            planes = torch.linalg.solve(products, x.T @ truth[rows].to(x))
-            own = (self._folds == fold).nonzero()[:, 0]
-            scores[own] = (self._features(own) @ planes).cpu()
-        return scores
+    def _with_one(self, rows: Tensor) -> Tensor:
+        return functional.pad(self.vectors[rows], (0, 1), value=1)
+
+    def _sums(self, mask: Tensor, truth: Tensor, weights: Tensor) -> Tensor:
+        """Both sides of the normal equations, (D + 1, D + 1 + K)."""
+        width = self.vectors.shape[1] + 1
+        sums = self.vectors.new_zeros(width, width + truth.shape[1], dtype=torch.float64)
+        for rows in mask.nonzero()[:, 0].split(SUMMED_AT_ONCE):
+            x = self._with_one(rows)
+            sums += (x * weights[rows, None].to(x)).T @ torch.cat([x, truth[rows].to(x)], dim=1)
+        return sums

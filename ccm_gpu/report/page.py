@@ -1,6 +1,6 @@
 """A run's report: one HTML file with no scripts, which needs nothing outside itself."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 from ccm_gpu.data.images.reader import ImageSource
 from ccm_gpu.errors import UserError
 from ccm_gpu.report.confusion import tabulate
+from ccm_gpu.report.counts import FINDINGS, label_sentences
 from ccm_gpu.report.thumbnails import thumbnail_uri
 from ccm_gpu.runtime.threads import parallel_map
 
@@ -24,10 +25,11 @@ class Card:
 
     image: ImageSource | None
     name: str
-    label: str | None
-    predicted: str
-    value: float | None
-    value_name: str
+    label: str | None = None
+    predicted: str | None = None
+    value: float | None = None
+    value_name: str = ""
+    note: str = ""
 
 
 @dataclass
@@ -44,8 +46,15 @@ class Section:
     gallery: Sequence[Card]  # the first MAX_CARDS are shown
 
 
-def render_page(*, title: str, metrics: dict[str, Any], config: str, sections: Sequence[Section]) -> str:
-    """Return the page as text, to be saved as UTF-8."""
+def render_page(
+    *,
+    title: str,
+    metrics: dict[str, Any],
+    config: str,
+    sections: Sequence[Section],
+    findings: Mapping[str, Sequence[Card]] = {},
+) -> str:
+    """Return the page as text, to be saved as UTF-8. `findings` has some examples of each kind that an audit found."""
     import jinja2
 
     environment = jinja2.Environment(
@@ -56,8 +65,15 @@ def render_page(*, title: str, metrics: dict[str, Any], config: str, sections: S
         lstrip_blocks=True,
     )
     environment.filters.update(percent="{:.1%}".format, thousands="{:,.0f}".format)
-    views = [_view(section) for section in sections]
-    page = environment.get_template("page.html").render(title=title, metrics=metrics, config=config, sections=views)
+    page = environment.get_template("page.html").render(
+        title=title,
+        metrics=metrics,
+        config=config,
+        sections=[*map(_view, sections)],
+        findings={kind: _with_pictures(cards) for kind, cards in findings.items()},
+        kinds=FINDINGS,
+        label_sentences=label_sentences,
+    )
     return page.encode(errors="replace").decode()  # a file name need not be valid Unicode
 
 
@@ -66,9 +82,13 @@ def _view(section: Section) -> dict[str, Any]:
     return vars(section) | {
         "confusion": tabulate(section.labels, section.predicted),
         "curve": _curve(*curve) if curve is not None and len(curve[0]) else None,
-        "gallery": list(zip(gallery, parallel_map(_picture, gallery[:MAX_CARDS]), strict=False)),
+        "gallery": _with_pictures(gallery[:MAX_CARDS]),
         "n_cards": len(gallery),
     }
+
+
+def _with_pictures(cards: Sequence[Card]) -> list[tuple[Card, str | None]]:
+    return list(zip(cards, parallel_map(_picture, cards), strict=True))
 
 
 def _picture(card: Card) -> str | None:

@@ -9,11 +9,14 @@ from torch import Tensor
 
 from ccm_gpu.data.datasets.dataset import Dataset
 from ccm_gpu.data.datasets.patients import Ids, header_patients
+from ccm_gpu.errors import require
 from ccm_gpu.features.copies import find_originals
-from ccm_gpu.learning.splits import linked_groups
+from ccm_gpu.learning.labels import Labels, strata
+from ccm_gpu.learning.splits import linked_groups, stratified_folds
 from ccm_gpu.runtime.cache import Cache
 from ccm_gpu.runtime.progress import timed
 from ccm_gpu.runtime.rows import Rows, digest
+from ccm_gpu.workflows.job import Job
 
 _PATIENT_IN_PATH = re.compile(r"(patient|subject|sub|pat)[-_ ]?(?=\d)", re.IGNORECASE)
 
@@ -22,6 +25,7 @@ class Grouping(NamedTuple):
     groups: Tensor  # of each image
     figures: dict[str, Any]
     notes: list[str]
+    originals: Tensor  # for each image, the first that it is a copy of, which may be itself
 
 
 def group_images(data: Dataset, identity: Rows, cache: Cache, n_folds: int | None = None) -> Grouping:
@@ -46,7 +50,7 @@ def group_images(data: Dataset, identity: Rows, cache: Cache, n_folds: int | Non
             f"The group of {data.names[group]} holds {sizes[group]:,} of the {len(groups):,} images, which is too "
             f"large for one of {n_folds} folds. It stays whole, so the error may be far too high; check its patient id."
         )
-    return Grouping(groups, figures, notes)
+    return Grouping(groups, figures, notes, originals)
 
 
 def _no_patients(data: Dataset) -> str:
@@ -54,6 +58,32 @@ def _no_patients(data: Dataset) -> str:
     if match := _PATIENT_IN_PATH.search(data.names[0]):
         remedy = f"The paths seem to name them: add --patient-pattern '{match[0]}(\\d+)'."
     return f"Could not group by patient, as none is known; if one has several images, the error is too low. {remedy}"
+
+
+def given_folds(job: Job, data: Dataset) -> dict[str, int]:
+    """A number for each value of DATA's fold column, if that is to be used."""
+    names = sorted(set(data.folds or [])) if job.settings.data.use_fold_column else []
+    require(len(names) != 1, f"{job.arguments.data}: the fold column has one value; give two or more, or delete it")
+    require(
+        not (names and "data.folds" in job.given_keys),
+        f"data.folds makes no sense beside the fold column of {job.arguments.data}: add data.use_fold_column=false",
+    )
+    return {name: number for number, name in enumerate(names)}
+
+
+def split_into_folds(job: Job, data: Dataset, targets: list[Labels], grouping: Grouping) -> tuple[Tensor, list[str]]:
+    """Each image's fold, and its name. A fold column that parts a group adds a note to `grouping`."""
+    groups, numbers = grouping.groups, given_folds(job, data)
+    if not (numbers and data.folds):
+        kinds = strata(targets) if targets else torch.zeros_like(groups)
+        folds = stratified_folds(kinds, groups, job.settings.data.folds, job.method.seed)
+        return folds, [*map(str, folds.tolist())]
+    folds = torch.tensor([numbers[fold] for fold in data.folds])
+    if n_parted := len(groups[folds != folds[groups]].unique()):
+        grouping.notes.append(
+            f"Groups that the fold column parts: {n_parted:,}. No part is trained on while another is scored."
+        )
+    return folds, data.folds
 
 
 def overlap(training: Dataset, test: Dataset, identities: tuple[Rows, Rows]) -> tuple[dict[str, Any], list[str]]:

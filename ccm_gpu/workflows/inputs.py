@@ -175,7 +175,7 @@ def describe_data(job: Job, reader: Reader, data: Dataset) -> tuple[Dataset, Des
             again = reader([data.images[row] for row in failed]).problems
             problems.update({failed[number]: error for number, error in again.items()})
             arrays = arrays if len(again) == len(failed) else compute()
-    described = reader.described(arrays, problems, content)
+    described = reader.described(data.images, arrays, problems, content)
     data, kept = drop_unreadable(job, data, described.problems)
     return data, described.subset(kept) if described.problems else described
 

@@ -91,7 +91,7 @@ def load_dataset(
         if is_by_patient or need is Need.IGNORED:
             listing.drop_labels()
         entries = listing.entries
-        targets = {name: _column(listing, n, selection.label_separator) for n, name in enumerate(listing.targets)}
+        targets = {name: _column(listing, n, selection.label_separator, need) for n, name in enumerate(listing.targets)}
         require(
             need is not Need.REQUIRED or any(any(column.cells) for column in targets.values()),
             "lists no image with a class; add rows, or choose another column with --label",
@@ -121,7 +121,7 @@ def _listed(path: Path, selection: Selection, split: str | None, need: Need) -> 
     return listing
 
 
-def _column(listing: Listing, number: int, separator: str | None) -> Column:
+def _column(listing: Listing, number: int, separator: str | None, need: Need) -> Column:
     values = [entry.labels[number] for entry in listing.entries]
     names = name_codes(values)
     meanings = {tidy(value.text): names[value.code] for value in values if value.code}
@@ -144,7 +144,7 @@ def _column(listing: Listing, number: int, separator: str | None) -> Column:
     listing.notes += notes
     listing.notes += [f"Read {text!r} as the label {label!r}, by its code." for label, text in renamed if text != label]
     which = f"label for {listing.targets[number]}" if len(listing.targets) > 1 else "label"
-    if any(cells):
+    if need is Need.REQUIRED:
         listing.note_count(f"Images without a {which}, which are neither learned from nor scored", cells.count(None))
     synonyms = {value.code: label for label, value in sorted(coded)} | {text: label for label, text in renamed}
     return Column(cells, separator, synonyms)

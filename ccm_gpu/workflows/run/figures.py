@@ -10,6 +10,7 @@ import numpy as np
 from ccm_gpu.data.datasets.irma import CodeTree, is_irma_code
 from ccm_gpu.errors import require
 from ccm_gpu.learning.metrics import area_under_curve, calibration_error, error_interval
+from ccm_gpu.report.counts import findings_sentence, label_sentences
 from ccm_gpu.workflows.job import Job
 from ccm_gpu.workflows.run.outcome import Outcome, Result
 from ccm_gpu.workflows.run.predictions import TOO_FEW_TO_PASS, Prediction
@@ -123,8 +124,6 @@ def _target_notes(figures: Figures) -> list[str]:
     if unseen := figures.get("unseen_labels"):
         named = ", ".join(unseen[:10]) + (", ..." if len(unseen) > 10 else "")
         notes.append(f"Test labels unseen in training, whose images count as errors: {named}")
-    if (estimate := figures.get("estimated_wrong_labels")) is not None:
-        notes.append(f"About {estimate:,} of {figures['n_images']:,} labels are wrong; suspects.xlsx ranks them all.")
     if "review" not in figures:
         return notes
     target, marked, error = figures["review"].values()
@@ -136,7 +135,10 @@ def _target_notes(figures: Figures) -> list[str]:
 
 
 def summary(metrics: Figures) -> str:
-    """A line for each target."""
+    """A line for each target or, after an audit, a few."""
+    if "findings" in metrics:
+        lines = [f"{name}{name and ': '}{x}" for name, own in by_target(metrics).items() for x in label_sentences(own)]
+        return "\n".join([*lines, findings_sentence(metrics["findings"])])
     if metrics["error_rate"] is None:
         return f"{metrics['method']}: nothing was scored; use --test, or crossval, for an error rate"
     lines = []

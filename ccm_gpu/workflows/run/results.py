@@ -21,7 +21,7 @@ from ccm_gpu.workflows.job import Job
 from ccm_gpu.workflows.run.figures import Figures, by_target, figure_notes, run_figures, summary
 from ccm_gpu.workflows.run.folder import CONFIG_FILE, METRICS_FILE, PREDICTIONS_FILE
 from ccm_gpu.workflows.run.outcome import Outcome, Result
-from ccm_gpu.workflows.run.predictions import column_name, prediction_columns
+from ccm_gpu.workflows.run.predictions import Look, column_name, prediction_columns
 
 N_CARDS = 24
 
@@ -55,7 +55,8 @@ def write_results(job: Job, folder: Path, outcome: Outcome) -> Figures:
         _write_predictions(job, folder, outcome)
         named = zip(by_target(metrics).items(), outcome.results, strict=True)
         sections = [_section(job, outcome, name, own, result) for (name, own), result in named]
-        page = render_page(title=f"ccm-gpu {job.arguments.command}", metrics=metrics, config=config, sections=sections)
+        title = f"ccm-gpu {job.arguments.command}"
+        page = render_page(title=title, metrics=metrics, config=config, sections=sections, findings=outcome.findings)
         (folder / "report.html").write_text(page, encoding="utf-8")
         (folder / CONFIG_FILE).write_text(config, encoding="utf-8")
     metrics |= {"seconds": seconds_by_stage()} | record
@@ -84,12 +85,15 @@ def _write_predictions(job: Job, folder: Path, outcome: Outcome) -> None:
     columns["fold"] = outcome.folds or [None] * len(names)
     is_scored = any(outcome.data.labels)
     columns["group"] = outcome.grouping.groups.tolist() if is_scored else [None] * len(names)
+    for name in Look._fields:
+        columns[name] = [getattr(look, name) for look in outcome.looks] or [None] * len(names)
     write_csv(folder / PREDICTIONS_FILE, list(columns), zip(*columns.values(), strict=True))
 
-    tables = [result.probabilities for result in outcome.results if result.probabilities is not None]
+    tables = {result.name: result.probabilities for result in outcome.results if result.probabilities is not None}
     if tables:
-        header = [column_name(label, one.name, n_targets) for one in outcome.results for label in one.classes]
-        values = torch.cat(tables, dim=1).double().round(decimals=6).numpy()
+        results = [one for one in outcome.results if one.name in tables]
+        header = [column_name(label, one.name, n_targets) for one in results for label in one.classes]
+        values = torch.cat([*tables.values()], dim=1).double().round(decimals=6).numpy()
         rows = ([name, *row.tolist()] for name, row in zip(names, values, strict=True))
         write_csv(folder / "probabilities.csv", ["path", *header], rows)
 
@@ -100,7 +104,7 @@ def _section(job: Job, outcome: Outcome, name: str, figures: Figures, result: Re
     curve = risk_coverage(np.array([predictions[row].confidence for row in rows]), correct) if has_confidence else None
     values = {row: predictions[row].confidence for row, right in zip(rows, correct, strict=True) if not right}
     if result.suspicion is not None:
-        values = dict(zip(rows, result.suspicion[rows].tolist(), strict=True))
+        values = {row: score for row, score in enumerate(result.suspicion.tolist()) if score >= 0}
     cards = [
         Card(
             image=outcome.data.images[row] if job.settings.report.thumbnails else None,
@@ -119,7 +123,7 @@ def _section(job: Job, outcome: Outcome, name: str, figures: Figures, result: Re
         labels=[str(result.truth.cells[row]) for row in rows],
         predicted=[str(predictions[row].predicted) for row in rows],
         risk_coverage=curve and curve[1:],
-        gallery_title="Most confident errors" if result.suspicion is None else "Most suspect labels",
+        gallery_title="Most confident errors" if result.suspicion is None else f"Most suspect labels{name and ': '}{name}",
         gallery=cards,
     )
 

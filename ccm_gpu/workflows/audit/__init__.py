@@ -1,0 +1,116 @@
+"""The command `audit`."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import torch
+from torch import Tensor
+
+from ccm_gpu.classifier.pose import POSE_DESCRIBERS, fit_poses
+from ccm_gpu.curation.archive import Archive
+from ccm_gpu.curation.embedding import embed, embedded_cues
+from ccm_gpu.curation.inspection import inspect
+from ccm_gpu.curation.modalities import other_modalities
+from ccm_gpu.curation.strangers import LEAST_IMAGES, graininess
+from ccm_gpu.data.datasets.dataset import Dataset
+from ccm_gpu.data.datasets.listing import LeftOut, Need
+from ccm_gpu.data.output import write_csv
+from ccm_gpu.errors import NoPicture, require, summarised
+from ccm_gpu.features.extractor import Described, Reader
+from ccm_gpu.features.poses import pose_name
+from ccm_gpu.learning.labels import Labels
+from ccm_gpu.runtime.progress import timed
+from ccm_gpu.workflows.audit.findings import FINDINGS_FILE, Marks, finding_cards, finding_counts, findings_of, paths_of
+from ccm_gpu.workflows.audit.suspects import audited, result_of, write_suspects
+from ccm_gpu.workflows.grouping import given_folds, group_images, split_into_folds
+from ccm_gpu.workflows.inputs import checked, data_digest, data_notes, describe_data, list_data, refuse_unless_skipping
+from ccm_gpu.workflows.job import Job
+from ccm_gpu.workflows.run.figures import Figures
+from ccm_gpu.workflows.run.folder import claim_run_folder
+from ccm_gpu.workflows.run.outcome import Outcome
+from ccm_gpu.workflows.run.predictions import Look
+from ccm_gpu.workflows.run.results import write_results
+
+NO_LABELS = "No labels were found. If there are some, name their DICOM tag or column with --label."
+UNUSED_KEYS = ("svm.C", "svm.solver", "svm.tolerance", "svm.balanced", "inner_folds", "false_alarms")
+
+
+def audit(job: Job) -> Figures:
+    run, source = claim_run_folder(job.arguments), Path(job.arguments.data or "").resolve()
+    data, modalities = _open_archive(job)
+    n_folds = None if given_folds(job, data) else job.settings.data.folds
+    describers = {cue: job.method.cues[cue].describer() for cue in embedded_cues(job.method)} | POSE_DESCRIBERS
+    data, described = describe_data(job, Reader(describers, job.method.image_size, job.device), data)
+    require(data.images, f"no image could be read:\n{summarised(one.error for one in data.left_out)}")
+    targets = [Labels.of(name, x.sets, bool(x.separator)) for name, x in data.targets.items() if any(x.cells)]
+    grouping = group_images(data, described.identity, job.cache, n_folds if targets else None)
+    folds, fold_names = split_into_folds(job, data, targets, grouping)
+
+    marks = Marks.before_learning(data, modalities, grouping.originals)
+    marks = replace(marks, poses=_poses(job, described, grouping.groups, targets, ~marks.is_declared))
+    vectors, terms = embed(job.method, described.undone(marks.poses), marks.is_plain.nonzero()[:, 0], job.cache)
+    is_stranger, judgements = inspect(
+        vectors, grouping.groups, folds, targets, graininess(described.identity), marks.is_declared, marks.is_plain
+    )
+    marks = replace(marks, is_stranger=is_stranger, poses=marks.poses * ~is_stranger)
+
+    paths, findings = paths_of(data, source), findings_of(data, source, marks)
+    results = [
+        result_of(job, name, column, judgements.get(name), grouping.groups, marks, terms)
+        for name, column in data.targets.items()
+    ]
+    archive = Archive(paths, vectors.half().cpu(), grouping.groups, {x.name: audited(x) for x in results}, findings)
+    answers = ["yes" if is_foreign else "no" for is_foreign in marks.is_foreign.tolist()]
+    looks = [*map(Look, map(pose_name, marks.poses.tolist()), answers)]
+    outcome = Outcome(
+        job.method,
+        "least_squares",
+        "held-out images",
+        data,
+        results,
+        grouping,
+        data_digest(data, described.identity),
+        _notes(job, replace(data, left_out=_unexplained(data, modalities))),
+        fold_names,
+        {"n_folds": len(folds.unique()), "n_audited": len(paths), "findings": finding_counts(findings)},
+        looks,
+        finding_cards(data, source, findings, job.settings.report.thumbnails),
+    )
+    with run.writing() as folder:
+        with timed("save"):
+            archive.save(folder)
+            write_csv(folder / FINDINGS_FILE, ("path", "kind", "detail"), findings)
+            write_suspects(folder, outcome, archive)
+        return write_results(job, folder, outcome)
+
+
+def _open_archive(job: Job) -> tuple[Dataset, dict[Path, str]]:
+    """DATA, and the files of other modalities. Those may be unreadable, as an ultrasound film is, without a refusal."""
+    with timed("check"):
+        (data,) = list_data(job.arguments, (job.arguments.data, None), need=Need.OPTIONAL)
+        is_target = any("modality" in name.lower() for name in data.targets)
+        modalities = {} if is_target else other_modalities(data.images)
+    data = checked(job, job.arguments.data, data)
+    refuse_unless_skipping(job, [one.error for one in _unexplained(data, modalities)])
+    return data, modalities
+
+
+def _unexplained(data: Dataset, modalities: dict[Path, str]) -> list[LeftOut]:
+    """The files that should be images of the archive, but cannot be read."""
+    unreadable = (one for one in data.left_out if not isinstance(one.error, NoPicture))
+    return [one for one in unreadable if not (isinstance(one.source, Path) and one.source in modalities)]
+
+
+def _poses(job: Job, described: Described, groups: Tensor, targets: list[Labels], is_usual: Tensor) -> Tensor:
+    poses, rows = torch.zeros_like(groups), is_usual.nonzero()[:, 0]
+    if len(rows) >= LEAST_IMAGES and (job.method.undo_poses or "undo_poses" not in job.given_keys):
+        own = [labels.subset(rows) for labels in targets]
+        poses[rows] = fit_poses(described.subset(rows), groups[rows], own, job.method.seed)[1]
+    return poses
+
+
+def _notes(job: Job, data: Dataset) -> list[str]:
+    notes = [*data_notes(data), *[NO_LABELS] * (not any(data.labels))]
+    if unused := [key for key in UNUSED_KEYS if key in job.given_keys]:
+        notes.append(f"An audit fits a model of its own, which has no use for {', '.join(unused)}.")
+    return notes
