@@ -1,4 +1,4 @@
-"""The out-of-fold routine of `crossval` and `audit`: everything is learned anew without the fold that is scored."""
+"""The out-of-fold routine of `crossval`: everything is learned anew without the fold that is scored."""
 
 from collections.abc import Iterator, Sequence
 
@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ccm_gpu.classifier.method import Method
 from ccm_gpu.classifier.model import Model
-from ccm_gpu.classifier.training import Doubt, train
+from ccm_gpu.classifier.training import train
 from ccm_gpu.features.extractor import Described
 from ccm_gpu.learning.labels import Labels
 from ccm_gpu.runtime.cache import NO_CACHE, Cache
@@ -21,7 +21,6 @@ def cross_validate(
     groups: Tensor,
     folds: Tensor,
     cache: Cache = NO_CACHE,
-    doubt: Doubt | None = None,
 ) -> Iterator[tuple[Tensor, Model]]:
     """Each fold's rows, and a model that was trained on the labelled images of the other folds."""
     is_labelled = torch.stack([labels.known for labels in targets]).any(0)
@@ -33,5 +32,5 @@ def cross_validate(
             for labels in own:
                 labels.require_variety("what one fold leaves to train on")
             rows = (folds == fold).nonzero()[:, 0]
-            yield rows, train(method, described.subset(training), own, groups[training], cache, doubt)
+            yield rows, train(method, described.subset(training), own, groups[training], cache)
             advance(1)

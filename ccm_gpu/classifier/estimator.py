@@ -16,13 +16,14 @@ from torch import Tensor
 
 from ccm_gpu.classifier.inputs import as_images, as_labels, label_columns, or_none, plain
 from ccm_gpu.classifier.method import Method
-from ccm_gpu.classifier.model import Model
+from ccm_gpu.classifier.model import Assessment, Model
 from ccm_gpu.classifier.storage import MODEL_FILE, flatten, load_model, model_file, restore, save_model
 from ccm_gpu.classifier.training import train
 from ccm_gpu.data.images.reader import ImageSource
 from ccm_gpu.errors import NoPicture, require, summarised
 from ccm_gpu.features.copies import find_originals
 from ccm_gpu.features.extractor import STREAMED_AT_ONCE, Described
+from ccm_gpu.features.poses import pose_name
 from ccm_gpu.learning.splits import linked_groups
 from ccm_gpu.learning.target import Target
 from ccm_gpu.ops.backend import resolve_device
@@ -158,12 +159,24 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
     def fit_transform(self, X: Iterable[ImageSource], y: Any = None, groups: Any = None) -> np.ndarray:
         return self.fit(X, y, groups).transform(X)
 
+    def poses(self, X: Iterable[ImageSource]) -> list[str | None]:
+        """The pose that is undone for each image, such as "inverted, turned 90", or None."""
+        return [*map(pose_name, self._assess(X).poses.tolist())]
+
+    @available_if(lambda self: self.method.tune)
+    def is_unfamiliar(self, X: Iterable[ImageSource]) -> np.ndarray:
+        """Whether each image is unlike those that the classifier learned from. This needs `tune=True`."""
+        check_is_fitted(self)
+        require(self.model_.neighbourhood, "the classifier cannot tell what is familiar: fit it again")
+        return self._assess(X).unfamiliar.numpy()
+
+    def _assess(self, X: Iterable[ImageSource]) -> Assessment:
+        chunks = [self.model_.assess(described) for described in self._described(X)]
+        return self.model_.joined(chunks)
+
     def _for_each_target(self, X: Iterable[ImageSource], result: Callable[[Target, Tensor], np.ndarray]) -> list:
-        chunks = [self.model_.scores(described) for described in self._described(X)]
-        return [
-            result(target, torch.cat([torch.empty(0, len(target.scorer.bias)), *(chunk[number] for chunk in chunks)]))
-            for number, target in enumerate(self.model_.targets)
-        ]
+        scores = self._assess(X).scores
+        return [*map(result, self.model_.targets, scores)]
 
     def _described(self, X: Iterable[ImageSource]) -> Iterator[Described]:
         check_is_fitted(self)

@@ -3,7 +3,7 @@
 A decision is that of the model's first target, for the class in one `column` of its scores.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
@@ -12,6 +12,7 @@ from ccm_gpu.classifier.model import Model
 from ccm_gpu.data.images.reader import ImageSource, load_scaled
 from ccm_gpu.features.cues.cooccurrence import CountPairs
 from ccm_gpu.features.encoder import Encodings, encode
+from ccm_gpu.features.poses import Posed, undone_pixels
 from ccm_gpu.ops.canvas import stretch
 from ccm_gpu.ops.setia.pairs import counted_pairs
 from ccm_gpu.ops.svm.intersection import PackedCounts, unpack_counts
@@ -31,12 +32,13 @@ class PointShares:
     bias: float
 
 
-def working_image(model: Model, image: ImageSource) -> Tensor:
-    """The image (H, W) as the cues see it."""
-    return stretch(torch.from_numpy(load_scaled(image, model.method.image_size))[None, None])[0, 0]
+def working_image(model: Model, image: ImageSource, pose: int = 0) -> Tensor:
+    """The image (H, W) as the cues see it, with its pose undone."""
+    pixels = undone_pixels(load_scaled(image, model.method.image_size), pose)
+    return stretch(torch.from_numpy(pixels)[None, None])[0, 0]
 
 
-def point_shares(model: Model, image: ImageSource, column: int) -> PointShares | None:
+def point_shares(model: Model, image: ImageSource, column: int, pose: int = 0) -> PointShares | None:
     """Each salient point's share of a class's decision value, or None if the model is no sum over counted pairs.
 
     The intersection kernel is a sum over the matrix's cells. A cell's part is split evenly among its pairs, and a
@@ -51,7 +53,7 @@ def point_shares(model: Model, image: ImageSource, column: int) -> PointShares |
     if other_heads or not is_additive or not isinstance(counter, CountPairs) or counter.rotation_invariant:
         return None
     assert isinstance(packed, PackedCounts)
-    described = model.reader([image]).cues[head.term.cue]
+    described = model.reader([Posed(image, pose)]).cues[head.term.cue]
     local = encode(stages[:-1], encoder.states[:-1], described).take()
     counts = counter.encode(local, {})["vector"][0]
     support, coefficients = unpack_counts(packed), head.coefficients[column]
@@ -80,7 +82,7 @@ def occlusion_drops(model: Model, image: Tensor, column: int) -> Tensor:
     for patch in [(covered(top, height), covered(left, width)) for top in starts for left in starts]:
         images.append(image.clone())
         images[-1][patch] = image[patch].mean()
-    scores = model.scores(model.reader(images))[0][:, column]
+    scores = replace(model, pose_finder=None).assess(model.reader(images)).scores[0][:, column]
     drops = (scores[0] - scores[1:]).view(1, len(starts), len(starts))
     return torch.nn.functional.avg_pool2d(drops, OCCLUSION_SPAN, stride=1)[0]  # the mean of the patches over a cell
 

@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import torch
 
+from ccm_gpu.classifier.pose import POSE_DESCRIBERS
 from ccm_gpu.errors import UserError, require, require_whole
 from ccm_gpu.features.cue import Cue
 from ccm_gpu.features.cues.pretrained.cue import PretrainedCue
@@ -22,12 +23,17 @@ class Method:
     svm: SVMSettings = field(default_factory=SVMSettings)
     tune: bool = True
     inner_folds: int = 5
+    undo_poses: bool = False  # turn and invert each image to lie as the training images do
+    false_alarms: float = 0.05  # the share of ordinary images that are called unfamiliar
     image_size: int = 512  # the longer side, to which every image is scaled first
     seed: int = 0
 
     def __post_init__(self) -> None:
         require(self.cues, "the method has no cue left: leave fewer out")
-        require(isinstance(self.tune, bool), f"tune={self.tune} must be true or false")
+        for key in ("tune", "undo_poses"):
+            require(isinstance(getattr(self, key), bool), f"{key}={getattr(self, key)} must be true or false")
+        is_rate = isinstance(self.false_alarms, int | float) and 0 < self.false_alarms <= 0.5
+        require(is_rate, f"false_alarms={self.false_alarms} must be a fraction over 0 and up to 0.5, such as 0.05")
         for key, low, high in (("inner_folds", 2, 100), ("image_size", 16, 2048), ("seed", 0, 2**32 - 1)):
             require_whole(key, getattr(self, key), low, high)
         kernels = [term.kernel for term in self.terms()]
@@ -75,7 +81,8 @@ class Method:
         return replace(self, cues={name: cue.pinned() for name, cue in self.cues.items()})
 
     def reader(self, device: torch.device) -> Reader:
-        return Reader({name: cue.describer() for name, cue in self.cues.items()}, self.image_size, device)
+        describers = {name: cue.describer() for name, cue in self.cues.items()}
+        return Reader(describers | (POSE_DESCRIBERS if self.undo_poses else {}), self.image_size, device)
 
     def to_config(self) -> dict[str, Any]:
         """Plain values under their config keys."""

@@ -8,7 +8,7 @@ import torch
 from ccm_gpu.classifier.format_1 import FORMAT_1_CONSTANTS
 from ccm_gpu.runtime.rows import Arrays
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Header = dict[str, Any]
 
@@ -50,7 +50,13 @@ def _from_format_1(old: Header, tensors: Arrays) -> tuple[Header, Arrays]:
     }, tensors
 
 
-STEPS = {1: _from_format_1}  # each turns its format into the next
+def _from_format_2(old: Header, tensors: Arrays) -> tuple[Header, Arrays]:
+    """It knew neither poses nor familiarity."""
+    targets = [target | {"lowest_familiar": 0.0} for target in old["targets"]]
+    return old | {"targets": targets, "poses": None, "neighbourhood": None}, tensors
+
+
+STEPS = {1: _from_format_1, 2: _from_format_2}  # each turns its format into the next
 
 
 def migrated(header: Header, tensors: Arrays, version: int) -> tuple[Header, Arrays]:

@@ -1,31 +1,49 @@
 """A trained model. It needs neither scikit-learn nor Hydra, so that labelling one file starts quickly."""
 
-from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
 
 from ccm_gpu.classifier.method import Method
+from ccm_gpu.classifier.pose import PoseFinder
 from ccm_gpu.features.cue import Describer
-from ccm_gpu.features.encoder import Encoder, Encodings
+from ccm_gpu.features.encoder import Encoder, Encodings, subset
 from ccm_gpu.features.extractor import Described, Reader
+from ccm_gpu.learning.familiarity import Neighbourhood
 from ccm_gpu.learning.feature_map import N_LANDMARKS, FeatureMap
-from ccm_gpu.learning.heads import Term, chosen_rows, compacted, decision_values
+from ccm_gpu.learning.heads import Scorer, Term, chosen_rows, compacted, decision_values, mean_kernel
 from ccm_gpu.learning.target import Target
 from ccm_gpu.runtime.rows import sample_rows
+
+
+class Assessment(NamedTuple):
+    """What a model says of N images, on the CPU."""
+
+    scores: list[Tensor]  # each target's decision values (N, K)
+    poses: Tensor  # the pose that was undone
+    familiarity: Tensor  # below 0 for an unfamiliar image; NaN from a model that cannot tell
+
+    @property
+    def unfamiliar(self) -> Tensor:
+        return self.familiarity < 0
+
+    def subset(self, rows: Tensor) -> "Assessment":
+        return Assessment([own[rows] for own in self.scores], self.poses[rows], self.familiarity[rows])
 
 
 @dataclass(frozen=True)
 class Model:
     method: Method
-    describers: Mapping[str, Describer]  # like the encoders, of the cues that some target gives a weight
-    encoders: Mapping[str, Encoder]
+    describers: Mapping[str, Describer]  # of the encoders' cues, and of the pose finder's views
+    encoders: Mapping[str, Encoder]  # of the cues that some target gives a weight
     targets: list[Target]
     solver: str
+    pose_finder: PoseFinder | None = None
+    neighbourhood: Neighbourhood | None = None
 
     @property
     def device(self) -> torch.device:
@@ -35,20 +53,59 @@ class Model:
     def reader(self) -> Reader:
         return Reader(self.describers, self.method.image_size, self.device, sketches=False)
 
-    def encodings(self, described: Described) -> Encodings:
+    def undo_poses(self, described: Described) -> tuple[Encodings, Tensor]:
+        """The images' vectors with their poses undone, and those poses.
+
+        The finder settles most images alone. Where other poses come close, the targets have their say too.
+        """
+        finder = self.pose_finder
+        if finder is None:
+            return self._encoded(described), torch.zeros(len(described), dtype=torch.long)
+        evidence = finder.evidence(finder.cells(described))
+        evidence[list(described.problems), 0] = torch.inf
+        is_tried = evidence >= evidence.amax(1, keepdim=True) - finder.doubtful_gap
+        rows, poses = is_tried.nonzero().T
+        tried = self._encoded(described.subset(rows).undone(poses))
+        if len(contested := (is_tried.sum(1) > 1)[rows].nonzero()[:, 0]):
+            scores = decision_values([target.scorer for target in self.targets], subset(tried, contested))
+            clearness = torch.stack([one.rule.clearness(own) for one, own in zip(self.targets, scores, strict=True)])
+            evidence[rows[contested], poses[contested]] += finder.decision_weight * clearness.mean(0)
+        best = evidence.masked_fill(~is_tried, -torch.inf).argmax(1)
+        return subset(tried, (poses == best[rows]).nonzero()[:, 0]), best
+
+    def _encoded(self, described: Described) -> Encodings:
         return {cue: encoder.encoding(described.cues[cue]) for cue, encoder in self.encoders.items()}
 
-    def scores(self, described: Described) -> list[Tensor]:
-        """Each target's decision values (N, K)."""
-        return decision_values([target.scorer for target in self.targets], self.encodings(described))
+    def encodings(self, described: Described) -> Encodings:
+        return self.undo_poses(described)[0]
+
+    @property
+    def _scorers(self) -> list[Scorer]:
+        """Each target's, and then any that finds an image's neighbours."""
+        return [
+            *(target.scorer for target in self.targets),
+            *([self.neighbourhood.projection] if self.neighbourhood else []),
+        ]
+
+    def assess(self, described: Described) -> Assessment:
+        images, poses = self.undo_poses(described)
+        scores = decision_values(self._scorers, images)
+        if self.neighbourhood is None:
+            return Assessment(scores, poses, torch.full(poses.shape, torch.nan))
+        closeness = self.neighbourhood.closeness(scores.pop())
+        margins = [one.rule.clearness(own) - one.lowest_familiar for one, own in zip(self.targets, scores, strict=True)]
+        return Assessment(scores, poses, closeness + torch.stack(margins).mean(0))
+
+    def joined(self, chunks: Iterable[Assessment]) -> Assessment:
+        """Its assessments of any number of chunks as one."""
+        no_scores = [torch.empty(0, len(target.scorer.bias)) for target in self.targets]
+        scores, poses, familiarity = zip((no_scores, torch.empty(0).long(), torch.empty(0)), *chunks, strict=True)
+        return Assessment([*map(torch.cat, zip(*scores, strict=True))], torch.cat(poses), torch.cat(familiarity))
 
     @property
     def kernel(self) -> dict[Term, float]:
         """The factor of each term in the model's kernel, which is the mean of its targets' kernels."""
-        factors: dict[Term, float] = defaultdict(float)
-        for head in (head for target in self.targets for head in target.scorer.heads):
-            factors[replace(head.term, weight=1.0)] += head.term.weight / head.scale / len(self.targets)
-        return factors
+        return mean_kernel([target.scorer for target in self.targets])
 
     def vectors(self, described: Described) -> Tensor:
         """Float32 (N, D) on the CPU, whose dot products are the model's kernel, or close to it."""
@@ -72,9 +129,10 @@ class Model:
 
     def compacted(self) -> Self:
         """A model to keep: it holds on to no training image that it can do without."""
-        scorers = compacted([target.scorer for target in self.targets])
+        scorers = compacted(self._scorers)
         return replace(
             self,
             encoders={cue: Encoder(encoder.stages, encoder.states) for cue, encoder in self.encoders.items()},
-            targets=[replace(target, scorer=scorer) for target, scorer in zip(self.targets, scorers, strict=True)],
+            targets=[replace(target, scorer=scorer) for target, scorer in zip(self.targets, scorers, strict=False)],
+            neighbourhood=self.neighbourhood and replace(self.neighbourhood, projection=scorers[-1]),
         )

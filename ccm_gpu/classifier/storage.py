@@ -15,6 +15,7 @@ from torch import Tensor
 from ccm_gpu.classifier.method import Method
 from ccm_gpu.classifier.migration import FORMAT_VERSION, Header, migrated
 from ccm_gpu.classifier.model import Model
+from ccm_gpu.classifier.pose import POSE_DESCRIBERS, PoseFinder, View
 from ccm_gpu.data.faults import Damaged, parsing, reading
 from ccm_gpu.errors import UserError, require
 from ccm_gpu.features.cue import constants_of, with_constants
@@ -22,6 +23,7 @@ from ccm_gpu.features.cues.pretrained.cue import PretrainedCue
 from ccm_gpu.features.encoder import Encoder
 from ccm_gpu.features.registry import known_cues
 from ccm_gpu.learning.calibration import Calibration, link_for
+from ccm_gpu.learning.familiarity import Neighbourhood
 from ccm_gpu.learning.heads import Head, Scorer, Support, Term
 from ccm_gpu.learning.labels import Count, Rule
 from ccm_gpu.learning.target import Target
@@ -30,7 +32,7 @@ from ccm_gpu.runtime.atomic import replacing
 from ccm_gpu.runtime.rows import Arrays
 from ccm_gpu.svm.kernels import Kernel
 
-TARGET_KEYS = ("name", "classes", "cost", "separator", "synonyms")
+TARGET_KEYS = ("name", "classes", "cost", "lowest_familiar", "separator", "synonyms")
 MODEL_FILE = "model.safetensors"
 LARGEST_HEADER = 10_000_000  # bytes
 
@@ -99,27 +101,41 @@ def flatten(model: Model) -> tuple[Header, Arrays]:
     def put(prefix: str, arrays: Mapping[str, Tensor]) -> None:
         tensors.update({f"{prefix}/{name}": values.cpu().contiguous() for name, values in arrays.items()})
 
-    cues, targets, supports = {}, [], dict[object, int]()
-    for cue, encoder in model.encoders.items():
-        cues[cue] = constants_of([model.describers[cue], *encoder.stages])
-        for number, state in enumerate(encoder.states):
-            put(f"cues/{cue}/{number}", state)
-    for number, target in enumerate(model.targets):
+    supports: dict[object, int] = {}
+
+    def put_scorer(prefix: str, scorer: Scorer) -> Header:
         heads = []
-        put(f"targets/{number}", {"bias": target.scorer.bias, "combinations": target.rule.combinations})
-        for place, head in enumerate(target.scorer.heads):
+        put(prefix, {"bias": scorer.bias})
+        for place, head in enumerate(scorer.heads):
             rows = head.support.prepared(head.term.part, head.term.kernel)
             support = supports.setdefault(head.support, len(supports))
             put(f"supports/{support}", rows._asdict() if isinstance(rows, PackedCounts) else {"vectors": rows})
-            put(f"targets/{number}/heads", {str(place): head.coefficients})
+            put(f"{prefix}/heads", {str(place): head.coefficients})
             heads.append(asdict(head.term) | {"scale": head.scale, "support": support})
+        return {"heads": heads}
+
+    header: Header = {"method": model.method.to_config(), "solver": model.solver, "cues": {}, "targets": []}
+    for cue, encoder in model.encoders.items():
+        header["cues"][cue] = constants_of([model.describers[cue], *encoder.stages])
+        for number, state in enumerate(encoder.states):
+            put(f"cues/{cue}/{number}", state)
+    for number, target in enumerate(model.targets):
+        put(f"targets/{number}", {"combinations": target.rule.combinations})
         if target.calibration:
             put(f"targets/{number}/link", target.calibration.link._asdict())
             put(f"targets/{number}/risk", {name: getattr(target.calibration, name) for name in Calibration._fields[1:]})
-        targets.append(
-            {key: getattr(target, key) for key in TARGET_KEYS} | {"n_labels": target.rule.n_labels, "heads": heads}
-        )
-    return {"method": model.method.to_config(), "solver": model.solver, "cues": cues, "targets": targets}, tensors
+        plain = {key: getattr(target, key) for key in TARGET_KEYS} | {"n_labels": target.rule.n_labels}
+        header["targets"].append(plain | put_scorer(f"targets/{number}", target.scorer))
+    header["poses"] = header["neighbourhood"] = None
+    if finder := model.pose_finder:
+        views = {name: constants_of([model.describers[name]]) for name in finder.views}
+        header["poses"] = {"constants": constants_of([finder]), "views": views}
+        for name, view in finder.views.items():
+            put(f"poses/{name}", view._asdict())
+    if near := model.neighbourhood:
+        header["neighbourhood"] = {"constants": constants_of([near])} | put_scorer("neighbourhood", near.projection)
+        put("neighbourhood", {"references": near.references, "nearness": near.nearness})
+    return header, tensors
 
 
 def restore(header: Header, tensors: Arrays, device: torch.device) -> Model:
@@ -131,16 +147,22 @@ def restore(header: Header, tensors: Arrays, device: torch.device) -> Model:
         stored = under(f"supports/{number}/")
         return Support(stored["vectors"] if "vectors" in stored else _checked(PackedCounts(**stored)))
 
-    def target(prefix: str, own: Header) -> Target:
+    def scorer(prefix: str, own: Header, nearest: bool = False) -> Scorer:
         heads, coefficients = [], under(f"{prefix}/heads/")
-        rule = Rule(Count(own["n_labels"]), tensors[f"{prefix}/combinations"])
         for place, head in enumerate(own["heads"]):
             term = Term(head["cue"], head["part"], Kernel(**head["kernel"]), head["weight"])
             heads.append(Head(term, head["scale"], support(head["support"]), coefficients[str(place)]))
-        scorer = Scorer(heads, tensors[f"{prefix}/bias"].to(device), nearest=header["solver"] == "nearest")
+        return Scorer(heads, tensors[f"{prefix}/bias"].to(device), nearest)
+
+    def target(prefix: str, own: Header) -> Target:
+        rule = Rule(Count(own["n_labels"]), tensors[f"{prefix}/combinations"])
         link, risk = (under(f"{prefix}/{part}/", torch.device("cpu")) for part in ("link", "risk"))
-        calibration = Calibration(link_for(rule)(**link), **risk) if link else None
-        return Target(rule=rule, scorer=scorer, calibration=calibration, **{key: own[key] for key in TARGET_KEYS})
+        return Target(
+            rule=rule,
+            scorer=scorer(prefix, own, nearest=header["solver"] == "nearest"),
+            calibration=Calibration(link_for(rule)(**link), **risk) if link else None,
+            **{key: own[key] for key in TARGET_KEYS},
+        )
 
     method, describers, encoders = Method.from_config(header["method"]), {}, {}
     for name, constants in header["cues"].items():
@@ -148,7 +170,15 @@ def restore(header: Header, tensors: Arrays, device: torch.device) -> Model:
         describers[name], *stages = with_constants([cue.describer(), *cue.stages()], constants)
         encoders[name] = Encoder(stages, [under(f"cues/{name}/{number}/") for number in range(len(stages))])
     targets = [target(f"targets/{number}", own) for number, own in enumerate(header["targets"])]
-    return Model(method, describers, encoders, targets, header["solver"])
+    finder, neighbourhood = None, None
+    if poses := header["poses"]:
+        finder = PoseFinder({name: View(**under(f"poses/{name}/")) for name in poses["views"]}, **poses["constants"])
+        for name, constants in poses["views"].items():
+            (describers[name],) = with_constants([POSE_DESCRIBERS[name]], constants)
+    if near := header["neighbourhood"]:
+        stored = (tensors[f"neighbourhood/{name}"] for name in ("references", "nearness"))
+        neighbourhood = Neighbourhood(scorer("neighbourhood", near), *stored, **near["constants"])
+    return Model(method, describers, encoders, targets, header["solver"], finder, neighbourhood)
 
 
 def _checked(counts: PackedCounts) -> PackedCounts:

@@ -1,17 +1,21 @@
-"""Training: encode the images once, then tune, clean, calibrate and fit each target on those vectors."""
+"""Training: encode the images once, then tune, calibrate and fit each target on those vectors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ccm_gpu.classifier.method import Method
 from ccm_gpu.classifier.model import Model
+from ccm_gpu.classifier.pose import fit_poses
 from ccm_gpu.errors import require
+from ccm_gpu.features.encoder import Encodings
 from ccm_gpu.features.extractor import Described
 from ccm_gpu.features.training_set import TrainingSet
 from ccm_gpu.learning.calibration import Calibration, log_losses
+from ccm_gpu.learning.familiarity import fit_neighbourhood, lowest_familiar
 from ccm_gpu.learning.heads import Term
 from ccm_gpu.learning.labels import Labels
 from ccm_gpu.learning.problem import Problem
@@ -20,14 +24,18 @@ from ccm_gpu.learning.splits import stratified_folds
 from ccm_gpu.learning.target import Target
 from ccm_gpu.learning.tuning import Mix, is_clear_gain, search, starting_mix
 from ccm_gpu.runtime.cache import NO_CACHE, Cache
+from ccm_gpu.runtime.progress import timed
 from ccm_gpu.runtime.rows import sample_rows
 from ccm_gpu.svm.exact import DEFAULT_C
 
 MOST_SEARCHED_IMAGES = 4000  # the search for settings runs on a sample of a larger training set
-CLEANING_ROUNDS = 2
 ROOM_FOR_GRAMS = 4 << 30  # bytes
 
-Doubt = Callable[[Tensor, Labels], Tensor]  # from out-of-fold scores to the chance that each image's labels are wrong
+
+class _Learned(NamedTuple):
+    target: Target
+    problem: Problem
+    clearness: Tensor  # of each image when its inner fold is held out, or NaN
 
 
 def train(
@@ -36,9 +44,13 @@ def train(
     targets: Sequence[Labels],
     groups: Tensor,
     cache: Cache = NO_CACHE,
-    doubt: Doubt | None = None,
+    unlabelled: Described | None = None,
 ) -> Model:
-    """Every class of `targets` must occur. With `doubt`, the labels that it doubts are left out."""
+    """Every class of `targets` must occur. `unlabelled` are images from where the model will be used."""
+    finder = None
+    if method.undo_poses:
+        finder, poses = fit_poses(described, groups, targets, method.seed)
+        described = described.undone(poses)
     images = TrainingSet(method.cues, described, targets[0].numbers, method.seed, cache)
     require(
         len(targets) == 1 or not images.uses_labels,
@@ -48,40 +60,44 @@ def train(
     terms = _untuned_terms(method, images, kind)
     is_reused = len(targets) > 1 or len(images.source) <= MOST_SEARCHED_IMAGES
     grams = Grams(ROOM_FOR_GRAMS if is_reused else 0)
-    learned = [
-        _learn(method, images, _problem(method, images, labels, groups, grams, bool(doubt)), terms, groups, doubt)
-        for labels in targets
-    ]
-    used = dict.fromkeys(head.term.cue for target in learned for head in target.scorer.heads)
-    describers = {cue: described.describers[cue] for cue in used}
-    return Model(method, describers, {cue: images.encoders[cue] for cue in used}, learned, kind)
+    learned = [_learn(method, images, _problem(method, images, one, groups, grams), terms, groups) for one in targets]
+    used = dict.fromkeys(head.term.cue for one in learned for head in one.target.scorer.heads)
+    describers = {name: described.reader.describers[name] for name in (*used, *(finder.views if finder else ()))}
+    encoders = {cue: images.encoders[cue] for cue in used}
+    model = Model(method, describers, encoders, [one.target for one in learned], kind, finder)
+    if method.tune:
+        model = _with_familiarity(model, images.encodings, groups, [one.clearness for one in learned])
+    if unlabelled is not None:
+        others = model.encodings(unlabelled)
+        model = replace(model, targets=[adapted(one.target, one.problem, kind, others) for one in learned])
+    return model
 
 
-def _learn(
-    method: Method, images: TrainingSet, problem: Problem, terms: tuple[Term, ...], groups: Tensor, doubt: Doubt | None
-) -> Target:
+def _learn(method: Method, images: TrainingSet, problem: Problem, terms: tuple[Term, ...], groups: Tensor) -> _Learned:
     labels, kind = problem.labels, method.svm.solver_for(len(images.source))
     is_costly = kind == "linear" and len(images.source) > MOST_SEARCHED_IMAGES  # each inner fold takes a whole solve
     mix = Mix(terms, method.svm.C or DEFAULT_C)
     if method.tune and kind != "nearest":
         mix = _search(problem, images, terms)
-    solver, weights, calibration = problem.solver(kind, mix.terms), problem.weights, None
-    if doubt:
-        halves = torch.where(problem.folds < 0, -1, problem.folds % 2)
-        folds = halves if is_costly and not problem.refitted else problem.folds
-        for _ in range(CLEANING_ROUNDS):
-            rows, scores = replace(problem, folds=folds).out_of_fold(solver, [mix.cost])
-            suspects = rows[doubt(scores[0], labels.subset(rows)) > 0.5]
-            problem = replace(problem, weights=weights * ~torch.isin(images.source, suspects))
+    solver, calibration, clearness = problem.solver(kind, mix.terms), None, torch.full(groups.shape, torch.nan)
     if method.tune:
         rows, scores = problem.out_of_fold(solver, [mix.cost], n_folds=1 if is_costly else None)
         if _combinations_harm(scores[0], labels.subset(rows)):
-            problem = replace(problem, labels=labels.with_combinations(at_most=0))
-            return _learn(method, images, problem, terms, groups, None)
+            return _learn(method, images, replace(problem, labels=labels.with_combinations(at_most=0)), terms, groups)
         calibration = Calibration.fit(scores[0], labels.subset(rows), groups[rows])
-    return Target(
-        labels.name, labels.classes, labels.rule, solver.fit(problem.weights, mix.cost), mix.cost, calibration
-    )
+        clearness[rows] = labels.rule.clearness(scores[0])
+    scorer = solver.fit(problem.weights, mix.cost)
+    return _Learned(Target(labels.name, labels.classes, labels.rule, scorer, mix.cost, calibration), problem, clearness)
+
+
+def _with_familiarity(model: Model, encodings: Encodings, groups: Tensor, clearness: Sequence[Tensor]) -> Model:
+    with timed("familiarity"):
+        neighbourhood, closeness = fit_neighbourhood(model.kernel, encodings, groups, model.method.seed)
+    targets = [
+        replace(target, lowest_familiar=lowest_familiar(own + closeness, model.method.false_alarms))
+        for target, own in zip(model.targets, clearness, strict=True)
+    ]
+    return replace(model, targets=targets, neighbourhood=neighbourhood)
 
 
 def _combinations_harm(scores: Tensor, labels: Labels) -> bool:
@@ -105,11 +121,9 @@ def _untuned_terms(method: Method, images: TrainingSet, solver: str) -> tuple[Te
     return tuple(terms)
 
 
-def _problem(
-    method: Method, images: TrainingSet, labels: Labels, groups: Tensor, grams: Grams, cleans: bool
-) -> Problem:
+def _problem(method: Method, images: TrainingSet, labels: Labels, groups: Tensor, grams: Grams) -> Problem:
     known, folds = labels.known, torch.full_like(groups, -1)
-    if method.tune or cleans:
+    if method.tune:
         remedy = "add patients, or skip the inner folds with tune=false"
         require(
             len(groups[known].unique()) > 1,

@@ -14,9 +14,10 @@ from torch import Tensor
 
 from ccm_gpu.data.images.reader import ImageSource, load_scaled
 from ccm_gpu.data.output import printable
-from ccm_gpu.errors import BlankImage, UserError
+from ccm_gpu.errors import BlankImage, UserError, require, summarised
 from ccm_gpu.features.copies import sketch
 from ccm_gpu.features.cue import Describer
+from ccm_gpu.features.poses import Posed, undone_pixels
 from ccm_gpu.ops.canvas import pack, stretch
 from ccm_gpu.runtime.progress import timed
 from ccm_gpu.runtime.rows import Arrays, Rows, batch_size, collect, digest
@@ -24,6 +25,7 @@ from ccm_gpu.runtime.threads import parallel_map, spans
 
 STREAMED_AT_ONCE = 1024  # images; this bounds the memory of prediction
 
+Source = ImageSource | Posed
 Problems = dict[int, UserError]
 
 
@@ -32,7 +34,8 @@ class Described:
     """Each cue's description of some images."""
 
     cues: dict[str, Rows]
-    describers: Mapping[str, Describer]
+    reader: "Reader"
+    images: Sequence  # all that were read, of which `identity.index` may choose some
     identity: Rows  # `fingerprints`, equal for identical pixels in any format, and `sketches`, alike for copies
     problems: Problems  # why a row's image could not be read; that row describes a blank image
 
@@ -43,6 +46,18 @@ class Described:
         """Rows whose images were read."""
         cues = {name: description.subset(rows) for name, description in self.cues.items()}
         return replace(self, cues=cues, identity=self.identity.subset(rows), problems={})
+
+    def undone(self, poses: Tensor) -> Self:
+        """With each image's pose undone. The few that have one are read again, so that this serves any cue."""
+        moved = poses.nonzero()[:, 0]
+        if not len(moved):
+            return self
+        places = moved if self.identity.index is None else self.identity.index[moved]
+        images = [Posed(self.images[int(place)], int(pose)) for place, pose in zip(places, poses[moved], strict=True)]
+        again = replace(self.reader, sketches=False)(images)
+        require(not again.problems, summarised(again.problems.values()))
+        rows = torch.arange(len(self)).index_put_((moved,), torch.arange(len(moved)) + len(self))
+        return replace(self, cues={name: own.joined(again.cues[name]).subset(rows) for name, own in self.cues.items()})
 
     def chunks(self) -> Iterator[Self]:
         return (self.subset(rows) for rows in torch.arange(len(self)).split(STREAMED_AT_ONCE))
@@ -69,13 +84,13 @@ class Reader:
         describers = list(self.describers.values())  # one from outside the package need not be hashable
         return [one for number, one in enumerate(describers) if one not in describers[:number]]
 
-    def __call__(self, images: Sequence[ImageSource]) -> Described:
+    def __call__(self, images: Sequence[Source]) -> Described:
         problems: Problems = {}
         with timed("describe"):
             arrays = collect(self.batches(images, problems), len(images), "Reading images")
-        return self.described(arrays, problems)
+        return self.described(images, arrays, problems)
 
-    def described(self, arrays: Arrays, problems: Problems, content: str = "") -> Described:
+    def described(self, images: Sequence[Source], arrays: Arrays, problems: Problems, content: str = "") -> Described:
         """Sort the joined batches by cue. `content` names the files, for the cache."""
         cues = {}
         for cue, describer in self.describers.items():
@@ -83,9 +98,9 @@ class Reader:
             own = {name.removeprefix(prefix): values for name, values in arrays.items() if name.startswith(prefix)}
             cues[cue] = Rows(own, self.device, digest(content, arrays["fingerprints"], self.image_size, cue, describer))
         identity = {name: values for name, values in arrays.items() if name in ("fingerprints", "sketches")}
-        return Described(cues, self.describers, Rows(identity, self.device), dict(sorted(problems.items())))
+        return Described(cues, self, images, Rows(identity, self.device), dict(sorted(problems.items())))
 
-    def batches(self, images: Sequence[ImageSource], problems: Problems) -> Iterator[Arrays]:
+    def batches(self, images: Sequence[Source], problems: Problems) -> Iterator[Arrays]:
         """Yield descriptions named `describer/name`, and note unreadable images in `problems`."""
         # Equally many batches for each thread, so that none idles through a last round.
         n_threads = torch.get_num_threads()
@@ -96,7 +111,7 @@ class Reader:
             return parallel_map(lambda rows: self._describe(load(rows)), batches)
         return map(self._describe, parallel_map(load, batches))
 
-    def _load(self, images: Sequence[ImageSource], problems: Problems, rows: slice) -> _Loaded:
+    def _load(self, images: Sequence[Source], problems: Problems, rows: slice) -> _Loaded:
         pixels = []  # as arrays, since each call on a tensor would hand the GIL to another thread
         for row in range(rows.start, rows.stop):
             try:
@@ -127,7 +142,9 @@ class Reader:
         return arrays
 
 
-def _picture(image: ImageSource, side: int) -> np.ndarray:
+def _picture(image: Source, side: int) -> np.ndarray:
+    if isinstance(image, Posed):
+        return undone_pixels(_picture(image.image, side), image.pose)
     pixels = load_scaled(image, side)
     middle = pixels[len(pixels) // 2]  # one row nearly always settles it
     if middle.min() == middle.max() and pixels.min() == pixels.max():

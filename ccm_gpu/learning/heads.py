@@ -1,5 +1,6 @@
 """What training leaves to score with: one head for each term of the kernel, and a bias."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -60,6 +61,14 @@ class Scorer(NamedTuple):
     heads: Sequence[Head]
     bias: Tensor  # (K,), float64
     nearest: bool = False  # a class then scores the largest of its kernel values, in place of their weighted sum
+
+
+def mean_kernel(scorers: Sequence[Scorer]) -> dict[Term, float]:
+    """The factor of each term in the mean of the scorers' kernels."""
+    factors: dict[Term, float] = defaultdict(float)
+    for head in (head for scorer in scorers for head in scorer.heads):
+        factors[replace(head.term, weight=1.0)] += head.term.weight / head.scale / len(scorers)
+    return factors
 
 
 def decision_values(scorers: Sequence[Scorer], encodings: Encodings) -> list[Tensor]:

@@ -56,6 +56,11 @@ class Rule(NamedTuple):
         is_new = ~self.matches(yeses).any(1) & (torch.where(yeses, own, -own).amin(1) > CLEAR_SCORE)
         return torch.where(is_new[:, None], yeses, self.combinations[scores[:, self.rivals].argmax(1)])
 
+    def clearness(self, scores: Tensor) -> Tensor:
+        """(N,): the decision value of the best class or, for yeses and noes alone, of the least clear one."""
+        rivals = scores[:, self.rivals]
+        return rivals.amax(1) if rivals.shape[1] else scores.abs().amin(1)
+
     def matches(self, sets: Tensor) -> Tensor:
         """(N, M): whether each set of labels is each combination."""
         return (sets.float() * 2 - 1) @ (self.combinations.float() * 2 - 1).T == sets.shape[1]

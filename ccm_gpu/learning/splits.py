@@ -23,6 +23,19 @@ def linked_groups(originals: Tensor, patients: Sequence[Hashable | None]) -> Ten
     return components(len(rows), torch.stack([rows.repeat(2), torch.cat([originals, torch.tensor(of_patient)])]))
 
 
+def balanced_rows(labels: Tensor, count: int, seed: int) -> Tensor:
+    """At most `count` random rows, in order, with as many of each class as of any other while it has some left.
+
+    >>> labels = torch.tensor([0, 0, 0, 0, 1, 1])
+    >>> labels[balanced_rows(labels, 4, seed=0)]
+    tensor([0, 0, 1, 1])
+    """
+    shuffled = torch.randperm(len(labels), generator=torch.Generator().manual_seed(seed))
+    sorted_labels, order = labels[shuffled].sort(stable=True)
+    ranks = torch.arange(len(labels)) - torch.searchsorted(sorted_labels, sorted_labels)
+    return shuffled[order][ranks.argsort(stable=True)[:count]].sort().values
+
+
 def stratified_folds(labels: Tensor, groups: Tensor, n_folds: int, seed: int) -> Tensor:
     """Each image's fold. Groups stay whole, and each class is spread as evenly as they allow.
 

@@ -89,24 +89,40 @@ class Rows:
     device: torch.device  # where the work on them runs
     key: str = ""  # names the content, for the cache
     index: Tensor | None = None
+    more: "Rows | None" = None  # the rows that the index finds past the end of the arrays
 
     def __len__(self) -> int:
-        return len(next(iter(self.arrays.values())) if self.index is None else self.index)
+        return self._n_own if self.index is None else len(self.index)
 
     def subset(self, rows: Tensor) -> Self:
         return replace(self, key=digest(self.key, rows), index=rows if self.index is None else self.index[rows])
 
+    @property
+    def _n_own(self) -> int:
+        return len(next(iter(self.arrays.values())))
+
+    def joined(self, other: "Rows") -> Self:
+        """These rows, and then the other's."""
+        index, start = torch.arange(len(self)) if self.index is None else self.index, self._n_own + len(self.more or ())
+        index = torch.cat([index, torch.arange(len(other)) + start])
+        more = self.more.joined(other) if self.more else other
+        return replace(self, key=digest(self.key, other.key), index=index, more=more)
+
     def only(self, name: str) -> Self:
-        return replace(self, arrays={name: self.arrays[name]})
+        return replace(self, arrays={name: self.arrays[name]}, more=self.more and self.more.only(name))
 
     def take(self, rows: slice = slice(None)) -> Arrays:
         if self.index is None:
             return {name: values[rows].to(self.device) for name, values in self.arrays.items()}
         index = self.index[rows]
-        return {
-            name: values.index_select(0, index.to(values.device)).to(self.device)
+        taken = {
+            name: values.index_select(0, index.clamp(max=self._n_own - 1).to(values.device)).to(self.device)
             for name, values in self.arrays.items()
         }
+        if self.more and (is_past := index >= self._n_own).any():
+            for name, values in self.more.subset(index[is_past] - self._n_own).take().items():
+                taken[name][is_past] = values
+        return taken
 
     def sample(self, count: int, seed: int) -> Self:
         """At most `count` random rows."""

@@ -1,11 +1,10 @@
-"""The command `crossval`, and the out-of-fold outcome on which `audit` rests too."""
+"""The command `crossval`."""
 
 from dataclasses import replace
 
 import torch
 
 from ccm_gpu.classifier.crossval import cross_validate
-from ccm_gpu.classifier.training import Doubt
 from ccm_gpu.data.datasets.dataset import Dataset
 from ccm_gpu.errors import require
 from ccm_gpu.learning.labels import strata
@@ -16,17 +15,18 @@ from ccm_gpu.workflows.job import Job
 from ccm_gpu.workflows.run.figures import Figures, check_irma_table
 from ccm_gpu.workflows.run.folder import claim_run_folder
 from ccm_gpu.workflows.run.outcome import Outcome, Result
+from ccm_gpu.workflows.run.predictions import Look, looks
 from ccm_gpu.workflows.run.results import write_results
 
 
 def crossval(job: Job) -> Figures:
     run = claim_run_folder(job.arguments)
-    outcome = out_of_fold(job)
+    outcome = _out_of_fold(job)
     with run.writing() as folder:
         return write_results(job, folder, outcome)
 
 
-def out_of_fold(job: Job, doubt: Doubt | None = None) -> Outcome:
+def _out_of_fold(job: Job) -> Outcome:
     (data,) = open_data(job, (job.arguments.data, None))
     check_irma_table(job, [labels.classes for labels in labels_to_learn(job, data)])
     given_folds = _given_folds(job, data)
@@ -44,16 +44,20 @@ def out_of_fold(job: Job, doubt: Doubt | None = None) -> Outcome:
         folds = stratified_folds(strata(targets), groups, job.settings.data.folds, job.method.seed)
 
     results = [Result.empty(name, column.classes, column) for name, column in data.targets.items()]
-    for rows, model in cross_validate(job.method, described, targets, groups, folds, job.cache, doubt):
-        for result, target, scores in zip(results, model.targets, model.scores(described.subset(rows)), strict=True):
+    seen: dict[int, Look] = {}
+    for rows, model in cross_validate(job.method, described, targets, groups, folds, job.cache):
+        assessment = model.assess(described.subset(rows))
+        seen.update(zip(rows.tolist(), looks(assessment), strict=True))
+        for result, target, scores in zip(results, model.targets, assessment.scores, strict=True):
             target = replace(target, separator=result.truth.separator or target.separator)
-            result.add(rows, target, scores, job.settings.review.target_error)
+            result.add(rows, target, scores, job.settings.review.target_error, assessment.unfamiliar)
         solver = model.solver
         del model, target  # they hold the fold's vectors
     names = data.folds if given_folds else [*map(str, folds.tolist())]
     digest, figures = data_digest(data, described.identity), {"n_folds": len(folds.unique())}
+    notes, in_order = data_notes(data), [seen[row] for row in range(len(folds))]
     return Outcome(
-        job.method, solver, "held-out images", data, results, grouping, digest, data_notes(data), names, figures
+        job.method, solver, "held-out images", data, results, grouping, digest, notes, names, figures, in_order
     )
 
 

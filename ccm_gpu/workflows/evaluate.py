@@ -3,9 +3,8 @@
 from dataclasses import replace
 
 import torch
-from torch import Tensor
 
-from ccm_gpu.classifier.model import Model
+from ccm_gpu.classifier.model import Assessment, Model
 from ccm_gpu.data.datasets.dataset import Column, Dataset
 from ccm_gpu.data.datasets.labels import label_key
 from ccm_gpu.learning.target import Target
@@ -16,6 +15,7 @@ from ccm_gpu.workflows.job import Job
 from ccm_gpu.workflows.run.figures import Figures, check_irma_table
 from ccm_gpu.workflows.run.folder import claim_run_folder
 from ccm_gpu.workflows.run.outcome import Outcome, Result
+from ccm_gpu.workflows.run.predictions import looks
 from ccm_gpu.workflows.run.results import write_results
 from ccm_gpu.workflows.scoring import open_model, stream, with_targets
 
@@ -25,7 +25,7 @@ def evaluate(job: Job) -> Figures:
     model = model_for_data(job)
     check_irma_table(job, [target.classes for target in model.targets])
     (data,) = open_data(job, (job.arguments.data, "test"))
-    chunks = list(stream(job, model, Model.scores, data.images, len(data.images), sketches=True))
+    chunks = list(stream(job, model, Model.assess, data.images, len(data.images), sketches=True))
     problems, start = {}, 0
     for chunk in chunks:
         problems.update({start + row: error for row, error in chunk.problems.items()})
@@ -33,12 +33,13 @@ def evaluate(job: Job) -> Figures:
     data, kept = drop_unreadable(job, data, problems)
     arrays = {name: torch.cat([chunk.identity[name] for chunk in chunks]) for name in chunks[0].identity}
     identity = Rows(arrays, job.device).subset(kept)
-    scores = [torch.cat(own)[kept] for own in zip(*(chunk.result for chunk in chunks), strict=True)]
+    assessment = model.joined(chunk.result for chunk in chunks).subset(kept)
 
     notes = [*data_notes(data), "A model holds no patient ids, so whether it was trained on these patients is unknown."]
-    results, grouping = results_on(job, model, data, scores), group_images(data, identity, job.cache)
+    results, grouping = results_on(job, model, data, assessment), group_images(data, identity, job.cache)
+    content = data_digest(data, identity)
     outcome = Outcome(
-        model.method, model.solver, "test images", data, results, grouping, data_digest(data, identity), notes
+        model.method, model.solver, "test images", data, results, grouping, content, notes, looks=looks(assessment)
     )
     with run.writing() as folder:
         return write_results(job, folder, outcome)
@@ -55,11 +56,11 @@ def model_for_data(job: Job) -> Model:
     return model
 
 
-def results_on(job: Job, model: Model, data: Dataset, scores: list[Tensor]) -> list[Result]:
+def results_on(job: Job, model: Model, data: Dataset, assessment: Assessment) -> list[Result]:
     results = []
-    for target, column, own in zip(model.targets, data.targets.values(), scores, strict=True):
+    for target, column, own in zip(model.targets, data.targets.values(), assessment.scores, strict=True):
         result = Result.empty(target.name, target.classes, _in_terms_of(target, column))
-        result.add(torch.arange(len(own)), target, own, job.settings.review.target_error)
+        result.add(torch.arange(len(own)), target, own, job.settings.review.target_error, assessment.unfamiliar)
         if unseen := sorted(set(result.truth.classes) - set(target.classes)):
             result.figures["unseen_labels"] = unseen
         results.append(result)

@@ -2,17 +2,24 @@
 
 import os
 import sys
+from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from torch import Tensor
-
-from ccm_gpu.classifier.model import Model
+from ccm_gpu.classifier.model import Assessment, Model
 from ccm_gpu.data.output import write_csv, write_rows, write_workbook
 from ccm_gpu.errors import UserError
 from ccm_gpu.workflows.job import Job
 from ccm_gpu.workflows.run.folder import claim_output_file
-from ccm_gpu.workflows.run.predictions import TOO_FEW_TO_PASS, column_name, decide, prediction_columns
+from ccm_gpu.workflows.run.predictions import (
+    TOO_FEW_TO_PASS,
+    Look,
+    column_name,
+    decide,
+    looks,
+    prediction_columns,
+    unfamiliar_set_notes,
+)
 from ccm_gpu.workflows.scoring import NamedFiles, open_model
 
 
@@ -28,26 +35,36 @@ def predict(job: Job) -> None:
             review = column_name("review", target.name, len(fields))
             print(f"`{review}` is yes for every image: {TOO_FEW_TO_PASS.format(target_error)}.", file=sys.stderr)
 
-    def cells(scores: list[Tensor]) -> Iterator[list]:
-        decided = [decide(target, own, target_error) for target, own in zip(model.targets, scores, strict=True)]
-        for image in zip(*decided, strict=True):
-            yield [cell for one, own in zip(image, fields, strict=True) for cell in one[: len(own)]]
+    answers: Counter[str | None] = Counter()  # to whether an image is unfamiliar
+
+    def cells(assessment: Assessment) -> Iterator[tuple[list, Look]]:
+        decided = [
+            decide(target, target.verdict(scores), target_error, assessment.unfamiliar)
+            for target, scores in zip(model.targets, assessment.scores, strict=True)
+        ]
+        for look, *image in zip(looks(assessment), *decided, strict=True):
+            yield [cell for one, own in zip(image, fields, strict=True) for cell in one[: len(own)]], look
 
     def rows(table_folder: Path | None) -> Iterator[tuple]:
-        for image, result in files.results(model, Model.scores, cells):
+        for image, result in files.results(model, Model.assess, cells):
             # A table's relative paths are read from its own folder.
             path = image if image.is_absolute() or table_folder is None else os.path.relpath(image, table_folder)
-            yield (
-                (path, *[None] * len(columns), str(result)) if isinstance(result, UserError) else (path, *result, None)
-            )
+            if isinstance(result, UserError):
+                yield path, *[None] * len(columns), str(result), *Look()
+            else:
+                predicted, look = result
+                answers[look.unfamiliar] += 1
+                yield path, *predicted, None, *look
 
-    header = ("path", *columns, "problem")
+    header = ("path", *columns, "problem", *Look._fields)
     if out:
         with claim_output_file(job.arguments).writing() as folder:
             write = write_workbook if out.suffix.lower() == ".xlsx" else write_csv
             write(folder / out.name, header, rows(out.parent.resolve()))
     else:
         write_rows(sys.stdout, header, rows(None))
+    for note in unfamiliar_set_notes(answers["yes"], answers.total(), model.method.false_alarms):
+        print(note, file=sys.stderr)
     if files.problems and not job.settings.data.skip_unreadable:
         first, *others = files.problems
         raise UserError(f"{first} (and {len(others):,} more: see the column `problem`)" if others else first)

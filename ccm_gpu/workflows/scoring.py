@@ -24,7 +24,7 @@ from ccm_gpu.runtime.rows import Arrays
 from ccm_gpu.workflows.cluster import map_shards
 from ccm_gpu.workflows.job import Job
 
-Work = Callable[[Model, Described], Any]  # such as Model.scores
+Work = Callable[[Model, Described], Any]  # such as Model.assess
 
 
 class Chunk(NamedTuple):

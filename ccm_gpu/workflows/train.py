@@ -17,6 +17,7 @@ from ccm_gpu.workflows.job import Job
 from ccm_gpu.workflows.run.figures import Figures, check_irma_table
 from ccm_gpu.workflows.run.folder import claim_run_folder
 from ccm_gpu.workflows.run.outcome import Outcome
+from ccm_gpu.workflows.run.predictions import looks
 from ccm_gpu.workflows.run.results import write_results
 
 
@@ -32,9 +33,8 @@ def train(job: Job, scored_on: str = "test images") -> Figures:
         test, described = describe_data(job, job.method.reader(job.device), test)
     model, data, identity, grouping = _fit(job, data.subset([row for row, x in enumerate(data.labels) if x]))
 
-    chunks = [[torch.empty(0, len(target.scorer.bias)) for target in model.targets]]
-    chunks += map(model.scores, described.chunks() if described else ())
-    results = results_on(job, model, test, [*map(torch.cat, zip(*chunks, strict=True))])
+    assessment = model.joined(map(model.assess, described.chunks() if described else ()))
+    results = results_on(job, model, test, assessment)
     digest, figures = data_digest(data, identity), Figures(n_training_images=len(data.images))
     if tests and described:
         figures["overlap"], notes = overlap(data, test, (identity, described.identity))
@@ -46,7 +46,18 @@ def train(job: Job, scored_on: str = "test images") -> Figures:
         figures["n_images"] = len(data.images)
     notes = list(dict.fromkeys([*data_notes(data), *data_notes(test)]))
     grouping = grouping or group_images(data, identity, job.cache)
-    outcome = Outcome(model.method, model.solver, scored_on, test, results, grouping, digest, notes, figures=figures)
+    outcome = Outcome(
+        model.method,
+        model.solver,
+        scored_on,
+        test,
+        results,
+        grouping,
+        digest,
+        notes,
+        figures=figures,
+        looks=looks(assessment),
+    )
     with run.writing() as folder:
         with timed("save"):
             save_model(model, folder / MODEL_FILE)

@@ -8,6 +8,7 @@ defaults:
   - /cue/ccm
 
 name: fusion
+undo_poses: true # turned and inverted images get the label of upright ones
 svm:
   centred: true
 steered: # gradient descriptors, each turned to its own direction

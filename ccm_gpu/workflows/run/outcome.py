@@ -34,7 +34,14 @@ class Result:
         n_images = len(truth.cells)
         return cls(name, classes, truth, [Prediction()] * n_images, torch.empty(n_images, len(classes)))
 
-    def add(self, rows: Tensor, target: Target, scores: Tensor, target_error: float | None, unfamiliar: Tensor | bool = False) -> None:
+    def add(
+        self,
+        rows: Tensor,
+        target: Target,
+        scores: Tensor,
+        target_error: float | None,
+        unfamiliar: Tensor | bool = False,
+    ) -> None:
         """Record what a model says of some images. The model of a fold may lack some of the classes."""
         verdict = target.verdict(scores)
         for row, prediction in zip(rows.tolist(), decide(target, verdict, target_error, unfamiliar), strict=True):

@@ -123,7 +123,9 @@ def _section(job: Job, outcome: Outcome, name: str, figures: Figures, result: Re
         labels=[str(result.truth.cells[row]) for row in rows],
         predicted=[str(predictions[row].predicted) for row in rows],
         risk_coverage=curve and curve[1:],
-        gallery_title="Most confident errors" if result.suspicion is None else f"Most suspect labels{name and ': '}{name}",
+        gallery_title="Most confident errors"
+        if result.suspicion is None
+        else f"Most suspect labels{name and ': '}{name}",
         gallery=cards,
     )
 
