@@ -11,18 +11,9 @@ from ccm_gpu.curation.ridge import FoldRidge
 from ccm_gpu.curation.strangers import find_strangers
 from ccm_gpu.learning.labels import Labels
 
-PENALTY = 0.3
-LEAST_AXES, IMAGES_AN_AXIS = 256, 6  # further axes mostly let the model learn the wrong labels too
-
 
 def inspect(
-    vectors: Tensor,
-    groups: Tensor,
-    folds: Tensor,
-    targets: Sequence[Labels],
-    grain: Tensor,
-    is_declared: Tensor,
-    is_plain: Tensor,
+    ridge: FoldRidge, targets: Sequence[Labels], grain: Tensor, is_declared: Tensor, is_plain: Tensor
 ) -> tuple[Tensor, dict[str, Judgement]]:
     """Whether each image is a stranger, and the judgement of each target that has two classes to learn from.
 
@@ -30,9 +21,7 @@ def inspect(
         is_declared: the images whose headers name another modality. They are neither learned from nor judged.
         is_plain: the images without a finding so far, which alone are learned from.
     """
-    n_axes = max(LEAST_AXES, int(is_plain.sum()) // IMAGES_AN_AXIS)
-    ridge = FoldRidge(vectors[:, :n_axes], folds, groups, PENALTY)
-    nearest = nearest_neighbours(vectors, groups, is_plain)
+    nearest = nearest_neighbours(ridge.vectors, ridge.groups, is_plain)
 
     def judged(is_stranger: Tensor) -> dict[str, Judgement]:
         is_judged, is_teacher = ~is_declared & ~is_stranger, is_plain & ~is_stranger
@@ -40,7 +29,7 @@ def inspect(
         return {labels.name: judge(labels, ridge, nearest, is_judged, is_teacher) for labels in varied}
 
     judgements = judged(torch.zeros_like(is_declared))
-    fits = torch.full(groups.shape, torch.nan)
+    fits = torch.full(grain.shape, torch.nan)
     for judgement in judgements.values():  # an image is no stranger if any target knows it
         fits = fits.fmax(judgement.fits)
     is_labelled = torch.stack([torch.zeros_like(is_plain), *(labels.known for labels in targets)]).any(0)

@@ -5,6 +5,7 @@ Wrong labels also harm them less than they harm an SVM that must fit every image
 """
 
 from dataclasses import dataclass
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -12,6 +13,8 @@ from torch.nn import functional
 
 from ccm_gpu.runtime.progress import timed
 
+PENALTY = 0.3
+LEAST_AXES, IMAGES_FOR_AN_AXIS = 256, 6
 SUMMED_AT_ONCE = 4096
 
 
@@ -20,14 +23,18 @@ class FoldRidge:
     vectors: Tensor  # (N, D), on the device; all other tensors are on the CPU
     folds: Tensor
     groups: Tensor
-    penalty: float
+
+    @classmethod
+    def for_archive(cls, vectors: Tensor, folds: Tensor, groups: Tensor, is_teacher: Tensor) -> Self:
+        """With as many of the leading axes as the images can support; more would mostly learn the wrong labels."""
+        return cls(vectors[:, : max(LEAST_AXES, int(is_teacher.sum()) // IMAGES_FOR_AN_AXIS)], folds, groups)
 
     def scores(self, truth: Tensor, weights: Tensor) -> Tensor:
         """(N, K), near 1 where `truth` (N, K) should hold and near 0 elsewhere. An image of weight 0 is only scored."""
         with timed("svm"):
             scores, is_used, width = torch.empty(truth.shape), weights > 0, self.vectors.shape[1] + 1
             whole = self._sums(is_used, truth, weights)
-            whole.diagonal().add_(self.penalty)
+            whole.diagonal().add_(PENALTY)
             for fold in self.folds.unique():
                 # Folds that the user gave may part a group; then the rest of it stays out of training.
                 is_held_out = torch.isin(self.groups, self.groups[self.folds == fold])

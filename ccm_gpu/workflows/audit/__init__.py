@@ -3,21 +3,23 @@
 from dataclasses import replace
 from pathlib import Path
 
-import torch
 from torch import Tensor
 
-from ccm_gpu.classifier.pose import POSE_DESCRIBERS, fit_poses
+from ccm_gpu.classifier.pose import POSE_DESCRIBERS
 from ccm_gpu.curation.archive import Archive
 from ccm_gpu.curation.embedding import embed, embedded_cues
 from ccm_gpu.curation.inspection import inspect
 from ccm_gpu.curation.modalities import other_modalities
-from ccm_gpu.curation.strangers import LEAST_IMAGES, graininess
+from ccm_gpu.curation.poses import pose_evidence, settle, tried_poses
+from ccm_gpu.curation.ridge import FoldRidge
+from ccm_gpu.curation.strangers import graininess
 from ccm_gpu.data.datasets.dataset import Dataset
 from ccm_gpu.data.datasets.listing import LeftOut, Need
 from ccm_gpu.data.output import write_csv
 from ccm_gpu.errors import NoPicture, require, summarised
 from ccm_gpu.features.extractor import Described, Reader
 from ccm_gpu.features.poses import pose_name
+from ccm_gpu.learning.heads import Term
 from ccm_gpu.learning.labels import Labels
 from ccm_gpu.runtime.progress import timed
 from ccm_gpu.workflows.audit.findings import FINDINGS_FILE, Marks, finding_cards, finding_counts, findings_of, paths_of
@@ -47,11 +49,10 @@ def audit(job: Job) -> Figures:
     folds, fold_names = split_into_folds(job, data, targets, grouping)
 
     marks = Marks.before_learning(data, modalities, grouping.originals)
-    marks = replace(marks, poses=_poses(job, described, grouping.groups, targets, ~marks.is_declared))
-    vectors, terms = embed(job.method, described.undone(marks.poses), marks.is_plain.nonzero()[:, 0], job.cache)
-    is_stranger, judgements = inspect(
-        vectors, grouping.groups, folds, targets, graininess(described.identity), marks.is_declared, marks.is_plain
-    )
+    vectors, poses, terms = _upright_vectors(job, described, grouping.groups, folds, targets, marks)
+    marks = replace(marks, poses=poses)
+    ridge = FoldRidge.for_archive(vectors, folds, grouping.groups, marks.is_plain)
+    is_stranger, judgements = inspect(ridge, targets, graininess(described.identity), marks.is_declared, marks.is_plain)
     marks = replace(marks, is_stranger=is_stranger, poses=marks.poses * ~is_stranger)
 
     paths, findings = paths_of(data, source), findings_of(data, source, marks)
@@ -101,12 +102,17 @@ def _unexplained(data: Dataset, modalities: dict[Path, str]) -> list[LeftOut]:
     return [one for one in unreadable if not (isinstance(one.source, Path) and one.source in modalities)]
 
 
-def _poses(job: Job, described: Described, groups: Tensor, targets: list[Labels], is_usual: Tensor) -> Tensor:
-    poses, rows = torch.zeros_like(groups), is_usual.nonzero()[:, 0]
-    if len(rows) >= LEAST_IMAGES and (job.method.undo_poses or "undo_poses" not in job.given_keys):
-        own = [labels.subset(rows) for labels in targets]
-        poses[rows] = fit_poses(described.subset(rows), groups[rows], own, job.method.seed)[1]
-    return poses
+def _upright_vectors(
+    job: Job, described: Described, groups: Tensor, folds: Tensor, targets: list[Labels], marks: Marks
+) -> tuple[Tensor, Tensor, list[Term]]:
+    """Each image's vector with its pose undone, that pose, and the terms of the kernel."""
+    is_searched = ~marks.is_declared & (job.method.undo_poses or "undo_poses" not in job.given_keys)
+    evidence = pose_evidence(described, groups, targets, is_searched, job.method.seed)
+    rows, poses = tried_poses(evidence)
+    vectors, terms = embed(job.method, described.subset(rows).undone(poses), marks.is_plain.nonzero()[:, 0], job.cache)
+    ridge = FoldRidge.for_archive(vectors, folds[rows], groups[rows], marks.is_plain)
+    chosen = settle(evidence, ridge, targets, marks.is_plain & (poses[: len(groups)] == 0))
+    return vectors[chosen], poses[chosen], terms
 
 
 def _notes(job: Job, data: Dataset) -> list[str]:

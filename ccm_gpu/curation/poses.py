@@ -1,0 +1,62 @@
+"""The pose of each image of an archive, which is its own reference.
+
+The pose finder settles most images alone. Where other poses come close, the image is encoded in each of them, and a
+classifier has its say too.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+from ccm_gpu.classifier.pose import MOST_REFERENCES, fit_poses
+from ccm_gpu.curation.ridge import FoldRidge
+from ccm_gpu.curation.strangers import LEAST_IMAGES
+from ccm_gpu.features.extractor import Described
+from ccm_gpu.features.poses import N_POSES
+from ccm_gpu.learning.labels import Labels, strata
+from ccm_gpu.learning.splits import balanced_rows
+from ccm_gpu.runtime.progress import timed
+
+CAUTION = 0.3  # evidence that a pose needs beyond what a model asks, since each finding costs a person a look
+SCORE_WEIGHT = 4.0
+
+
+def pose_evidence(
+    described: Described, groups: Tensor, targets: Sequence[Labels], is_searched: Tensor, seed: int
+) -> Tensor:
+    """(N, 8), and minus infinity for each pose that is out of the question. Only `is_searched` images may have one."""
+    evidence, rows = torch.full((len(groups), N_POSES), -torch.inf), is_searched.nonzero()[:, 0]
+    evidence[:, 0] = 0
+    if len(rows) < LEAST_IMAGES:
+        return evidence
+    usual = rows[balanced_rows((strata(targets) if targets else torch.zeros_like(groups))[rows], MOST_REFERENCES, seed)]
+    finder, _ = fit_poses(described.subset(usual), groups[usual], [labels.subset(usual) for labels in targets], seed)
+    if finder is None:
+        return evidence
+    with timed("pose"):
+        evidence[rows] = finder.evidence(finder.cells(described.subset(rows)), (groups[rows], groups[usual]))
+    evidence[:, 0] += CAUTION
+    gap = finder.doubtful_gap if targets else 0
+    return evidence.masked_fill_(evidence < evidence.amax(1, keepdim=True) - gap, -torch.inf)
+
+
+def tried_poses(evidence: Tensor) -> tuple[Tensor, Tensor]:
+    """The images' rows and poses to encode: each image in its likeliest pose, and then some in others."""
+    best = evidence.argmax(1)
+    rows, poses = evidence.isfinite().scatter_(1, best[:, None], False).nonzero().T
+    return torch.cat([torch.arange(len(best)), rows]), torch.cat([best, poses])
+
+
+def settle(evidence: Tensor, ridge: FoldRidge, targets: Sequence[Labels], is_teacher: Tensor) -> Tensor:
+    """For each image, the best of its `tried_poses`, as a row of `ridge`. Its class should claim it in that pose."""
+    (rows, poses), evidence = tried_poses(evidence), evidence.clone()
+    places = torch.arange(len(rows))
+    for labels in targets if len(rows) > len(evidence) else ():
+        truth, is_known = labels.truth[rows], labels.known[rows]
+        scores = ridge.scores(truth, (is_teacher[rows] & is_known & (places < len(evidence))).float())
+        best = scores.amax(1)
+        own = torch.where(is_known, scores.mul_(truth).sum(1) / truth.sum(1), best)
+        evidence[rows, poses] += SCORE_WEIGHT * (best + own) / len(targets)
+    place_of = torch.zeros_like(evidence, dtype=torch.long).index_put_((rows, poses), places)
+    return place_of.gather(1, evidence.argmax(1, keepdim=True))[:, 0]
