@@ -15,7 +15,7 @@ from typing import TypeVar
 from ccm_gpu.errors import require
 from ccm_gpu.features.cue import Cue
 from ccm_gpu.features.cues.cooccurrence import CooccurrenceCue
-from ccm_gpu.features.cues.fisher import RelationalCue, SteeredCue, UprightCue
+from ccm_gpu.features.cues.fisher import RelationalCue, SteeredCue, TextureCue, UprightCue
 from ccm_gpu.features.cues.pretrained.cue import PretrainedCue
 from ccm_gpu.features.cues.whole_image import LayoutCue, NctuCue, ThumbnailCue
 
@@ -27,6 +27,7 @@ BUILT_IN: dict[str, type[Cue]] = {
     "nctu": NctuCue,
     "thumbnail": ThumbnailCue,
     "steered": SteeredCue,
+    "texture": TextureCue,
     "upright": UprightCue,
     "relational": RelationalCue,
     "layout": LayoutCue,

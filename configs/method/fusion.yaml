@@ -2,6 +2,7 @@
 # The most accurate method that needs no download. Inner cross-validation weighs the cues.
 defaults:
   - /cue/steered
+  - /cue/texture
   - /cue/upright
   - /cue/relational
   - /cue/layout
@@ -16,7 +17,12 @@ steered: # gradient descriptors, each turned to its own direction
   sides: [180, 128, 92, 64] # the scales, in pixels
   n_pairs: 96 # mirror pairs of words
   n_components: 48 # of a descriptor
-upright: # the same descriptors as they lie
+texture: # the same without their positions, on evened grey levels
+  crop: true
+  sides: [180, 128, 92, 64]
+  n_pairs: 96
+  n_components: 48
+upright: # gradient descriptors as they lie
   crop: true
   sides: [180, 128, 92, 64]
   n_pairs: 48

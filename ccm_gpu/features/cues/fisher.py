@@ -9,6 +9,7 @@ from torch import Tensor
 from ccm_gpu.errors import require, require_whole
 from ccm_gpu.features.cue import Cue, Part, Stage
 from ccm_gpu.ops.canvas import to_unit_range
+from ccm_gpu.ops.dense.equalisation import half_equalised
 from ccm_gpu.ops.dense.field import FIELD_RULE, FieldRule, exposed_fields
 from ccm_gpu.ops.dense.fisher import (
     DAMPING,
@@ -123,6 +124,15 @@ class GradientFisher(FisherStage):
 
 
 @dataclass(frozen=True)
+class TextureFisher(GradientFisher):
+    def _levels(self, pictures: Tensor) -> list[tuple[Tensor, Tensor]]:
+        return [(values, torch.zeros_like(places)) for values, places in super()._levels(half_equalised(pictures))]
+
+    def encode(self, batch: Arrays, state: Arrays) -> Arrays:
+        return {"even": super().encode(batch, state)["even"]}  # without positions, little tells left from right
+
+
+@dataclass(frozen=True)
 class RelationalFisher(FisherStage):
     epsilon: float
     mirrored_rings: tuple[tuple[float, ...], ...] = field(default=MIRRORED_RINGS, kw_only=True)
@@ -170,10 +180,26 @@ class SteeredCue(FisherCue):
     n_pairs: int = 96
 
     def parts(self) -> dict[str, Part]:
-        return {"even": Part("linear", 1.0), "odd": Part("linear", 0.15)}
+        return {"even": Part("linear", 0.8), "odd": Part("linear", 0.15)}
 
     def stages(self) -> list[Stage]:
         return [GradientFisher(tuple(self.sides), self.n_pairs, self.n_components, steered=True)]
+
+
+@dataclass
+class TextureCue(FisherCue):
+    """The keys `texture.*`: steered descriptors without their positions, on evened grey levels.
+
+    Hospitals differ in how they lay a limb on the detector and in how they render it. This cue sees little of either.
+    """
+
+    n_pairs: int = 96
+
+    def parts(self) -> dict[str, Part]:
+        return {"even": Part("linear", 0.8)}
+
+    def stages(self) -> list[Stage]:
+        return [TextureFisher(tuple(self.sides), self.n_pairs, self.n_components, steered=True)]
 
 
 @dataclass

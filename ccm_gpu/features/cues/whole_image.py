@@ -149,7 +149,7 @@ class LayoutCue(Cue):
         require_whole("layout.n_cells", self.n_cells, 1, 32)
 
     def parts(self) -> dict[str, Part]:
-        return {"even": Part("rbf", 0.3), "odd": Part("rbf", 0.05)}
+        return {"even": Part("rbf", 0.17), "odd": Part("rbf", 0.05)}
 
     def describer(self) -> LayoutDescriber:
         return LayoutDescriber(self.n_cells)
