@@ -20,7 +20,7 @@ EPILOG = """settings, as key=value after any command (docs/configuration.md list
   data.skip_unreadable=true go on without bad files
   review.target_error=0.02  mark the predictions that need a person's look"""
 
-_DATA_HELP = "a folder of class folders, or a table with the columns path and label"
+_DATA_HELP = "a folder of class folders, a table with the columns path and label, or an audit's RUN"
 _PATHS: dict[str, tuple[str, dict[str, Any]]] = {
     "MODEL": ("model", {"metavar": "MODEL", "help": "a RUN folder, or its model.safetensors"}),
     "DATA": ("data", {"metavar": "DATA", "help": _DATA_HELP}),
@@ -42,12 +42,12 @@ _PATHS: dict[str, tuple[str, dict[str, Any]]] = {
     "irma": ("--irma-table", {"metavar": "FILE", "help": "the IRMA code table, for the official hierarchical error"}),
 }
 _COMMANDS = {
-    "demo": ("RUN?", "train and test on synthetic phantoms"),
+    "demo": ("RUN?", "train, test and audit on synthetic phantoms"),
     "train": ("DATA test unlabelled RUN irma", "train a model"),
     "crossval": ("DATA RUN irma", "measure a method's error by cross-validation"),
     "evaluate": ("MODEL DATA RUN irma", "score a model on labelled images"),
     "predict": ("MODEL IMAGES CSV?", "label images"),
-    "audit": ("DATA RUN", "rank images by how likely their label is wrong"),
+    "audit": ("DATA RUN", "find an archive's wrong labels, copies, and images that do not belong"),
     "review": ("AUDIT", "look at an audit's images in a local web page, and correct their labels"),
     "export": ("AUDIT CSV copies", "write the changes that were confirmed in a review"),
     "compare": ("RUNS", "test whether runs on the same images differ in their errors"),

@@ -3,6 +3,7 @@
 Anatomy lies on a plane of about [-1, 1] squared, with y pointing down.
 """
 
+import csv
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -18,6 +19,7 @@ Point = tuple[float, float]
 Knot = tuple[float, float, float]  # x, y and radius.
 
 _IMAGES_PER_PART = {"train": 40, "test": 20}
+_WRONG, _EMPTY, _SECOND_NAME = 0.08, 0.06, 0.4  # shares of the messy table's labels, and of its chests
 
 
 class _Body:
@@ -283,3 +285,28 @@ def write_phantoms(folder: Path, seed: int) -> tuple[Path, Path]:
         chosen = (row for row, (row_split, _) in zip(rows, plan, strict=True) if row_split == split)
         write_csv(folder / f"{split}.csv", ["path", "label", "patient"], chosen)
     return folder / "train.csv", folder / "test.csv"
+
+
+def write_messy_table(tables: Sequence[Path], seed: int) -> Path:
+    """Beside `write_phantoms`' tables, write one of all their images with the faults of an archive, and return it."""
+    folder, rng = tables[0].parent, np.random.default_rng(seed)
+    rows = [row for table in tables for row in [*csv.reader(table.read_text().splitlines())][1:]]
+    for row in rows:
+        if rng.random() < _WRONG:
+            row[1] = str(rng.choice([part for part in PARTS if part != row[1]]))
+        if row[1] == "chest" and rng.random() < _SECOND_NAME:
+            row[1] = "thorax"
+        if rng.random() < _EMPTY:
+            row[1] = ""
+    faults: dict[str, Callable[[np.ndarray], np.ndarray]] = {
+        "copy": np.copy,
+        "inverted": np.invert,
+        "turned": np.rot90,
+        "blank": np.zeros_like,
+    }
+    for (name, part, patient), (fault, spoil) in zip(rows[: len(faults)], faults.items(), strict=True):
+        pixels = np.asarray(Image.open(folder / name)) if fault == "copy" else draw_phantom("chest", rng)
+        Image.fromarray(spoil(pixels)).save(folder / f"images/{fault}.png")
+        rows.append([f"images/{fault}.png", part if fault == "copy" else "chest", patient])
+    write_csv(folder / "messy.csv", ["path", "label", "patient"], rows)
+    return folder / "messy.csv"

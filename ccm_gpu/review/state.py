@@ -58,7 +58,7 @@ class State:
         return Column([*{*cells, *self.answers.given[target].values()}], separator).classes
 
     def spelt(self, target: str, labels: Iterable[object], but: Collection[str] = ()) -> list[str]:
-        """Each label or set of labels as a cell, in the spelling that the target has for it, unless that is in `but`."""
+        """Each label or set as a cell, in the spelling that the target already has, unless that is in `but`."""
         separator = self.audit.archive.targets[target].labels.separator
         spellings = {label_key(label): label for label in self.classes(target) if label not in but}
 

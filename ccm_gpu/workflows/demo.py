@@ -1,4 +1,4 @@
-"""The command `demo`: train and test on drawn phantoms, with no download."""
+"""The command `demo`: train, test and audit on drawn phantoms, with no download."""
 
 import shlex
 import sys
@@ -7,9 +7,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from ccm_gpu.data.phantoms import write_phantoms
+from ccm_gpu.data.phantoms import write_messy_table, write_phantoms
 from ccm_gpu.errors import require
 from ccm_gpu.runtime.progress import monitored
+from ccm_gpu.workflows.audit import audit
 from ccm_gpu.workflows.job import Job
 from ccm_gpu.workflows.run.figures import summary
 from ccm_gpu.workflows.run.folder import claim_run_folder
@@ -17,7 +18,7 @@ from ccm_gpu.workflows.train import train
 
 
 def demo(job: Job, paper_config: dict[str, Any]) -> None:
-    """Train the job's method in RUN and, unless it is the same, the paper's in RUN/ccm."""
+    """Train the job's method in RUN and, unless it is the same, the paper's in RUN/ccm. Then audit into RUN/audit."""
     numbered = (Path("runs", "demo" if number == 1 else f"demo-{number}") for number in count(1))
     run = job.arguments.out or next(path for path in numbered if not path.exists())
     claim_run_folder(replace(job.arguments, out=run))
@@ -37,7 +38,11 @@ def demo(job: Job, paper_config: dict[str, Any]) -> None:
         with monitored():
             metrics = train(Job(replace(job.arguments, data=data, test=test, out=out), config), "synthetic test images")
         print(summary(metrics))
+    messy = write_messy_table((data, test), job.method.seed)
+    with monitored():
+        audit(Job(replace(job.arguments, data=messy, out=run / "audit"), job.config))
     model, image = shlex.quote(str(run)), shlex.quote(str(phantoms / "images/359.png"))
     print(f"Report: {run / 'report.html'}")
     print(f"Next, try: ccm-gpu predict {model} {image}")
+    print(f"To correct some spoilt labels in a browser: ccm-gpu review {shlex.quote(str(run / 'audit'))}")
     print("Or on your own images: ccm-gpu crossval FOLDER_OF_CLASS_FOLDERS --out runs/mine")

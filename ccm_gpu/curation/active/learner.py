@@ -1,7 +1,6 @@
 """What one target's answers and archive labels say about each image now."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 from typing import NamedTuple
 
 import torch
@@ -16,12 +15,15 @@ from ccm_gpu.data.datasets.dataset import Column
 
 N_FOLDS = 5
 LABEL_PRECISION = 1.0  # of an archive label that the audit does not doubt; an answer has ten times as much
-# A label's signs are the audit's log-odds, and what its lead has gained since. So the review starts where the audit ends.
-OF_LABELS = Prior(means=(0.0, 1.0, -8.0), spreads=(0.4, 0.1, 2.0))
+# A label's signs are the audit's log-odds, what its lead has gained since, and its class. So the review starts from the
+# audit's chances, and moves them as answers change the scores, or show that one label is often wrong.
+OF_LABELS, CLASS_SPREAD = Prior(means=(0.0, 1.0, -6.0), spreads=(0.4, 0.1, 2.0)), 1.0
+LEAST_SUSPICION = 2e-4  # however sure the audit was, answers must be able to overturn it
 OF_GUESSES = Prior(means=(3.1, -1.1, -6.3), spreads=(0.5, 1.0, 0.5))  # their signs are those of `Classes.clarity`
 FORGETTING = 3.0  # the oldest answer counts exp(-3) times the newest, as it judged a learner that knew less
 FEWEST_TO_ESTIMATE = 30  # labels and answers; with fewer, the questions only explore the archive
 USUAL_SHARE = 0.98  # a guess is withheld if its variance is higher than that of this share of the labelled images
+STILL_UNKNOWN = 0.9  # so is one that the audit withheld, until answers bring its variance below this share
 N_ALTERNATIVES = 3
 
 
@@ -50,20 +52,20 @@ class Learner:
 
     def __init__(self, features: Tensor, groups: Tensor, audited: Audited, is_odd: Tensor) -> None:
         """The archive's labels of the images that `is_odd` marks are not learned from."""
-        self._features, self._audited = features, audited
+        self._features = features
         self._folds = groups.unique(return_inverse=True)[1] % N_FOLDS
         self._suspicion = torch.tensor([torch.nan if x is None else x for x in audited.suspicion])
         self._has_label = torch.tensor([cell is not None for cell in audited.labels.cells])
         self._precisions = LABEL_PRECISION * (1 - self._suspicion.nan_to_num(0)) * (self._has_label & ~is_odd)
-
-    @cached_property
-    def _first_leads(self) -> Tensor:
-        """Each archive label's lead before any answer."""
-        if not self._has_label.any():
-            return torch.zeros(len(self._features))
-        classes, nobody = Classes(self._audited.labels, self._audited.alike_labels), torch.zeros(0, dtype=torch.long)
-        truth = classes.truth(self._audited.labels.cells)
-        return classes.leads(posterior(self._features, truth, self._precisions, nobody, self._folds).scores, truth)
+        # A label that the audit could not check is taken to be as often wrong as the others.
+        self._unknown_chances = torch.where(self._has_label, self._suspicion.nanmean().nan_to_num(0.5), 1.0)
+        self._first_leads = self._first_variances = torch.zeros(len(features))
+        if self._has_label.any():
+            classes = Classes(audited.labels, audited.alike_labels)
+            truth, nobody = classes.truth(audited.labels.cells), torch.zeros(0, dtype=torch.long)
+            first = posterior(features, truth, self._precisions, nobody, self._folds)
+            self._first_leads, self._first_variances = classes.leads(first.scores, truth), first.variances
+        self._was_withheld = torch.tensor([x is None for x in audited.suggestions]) & any(audited.suggestions)
 
     def learn(self, evidence: Evidence) -> Opinion:
         labels, alike, answers, excluded = evidence
@@ -83,11 +85,8 @@ class Learner:
             classes, fitted, truth, chances, precisions, is_open
         )
         chances = torch.where(self._has_label, chances, of_guesses)
-        # A label that the audit could not check is taken to be as often wrong as the others.
-        unknown = torch.where(self._has_label, self._suspicion.nanmean().nan_to_num(0.5), 1.0)
-        queue = by_use(
-            self._features, fitted, torch.where(chances.isnan(), unknown, chances), waiting, ~self._has_label
-        )
+        stakes = torch.where(chances.isnan(), self._unknown_chances, chances)
+        queue = by_use(self._features, fitted, stakes, waiting, ~self._has_label)
         suggestions = classes.cells(classes.rivals(fitted.scores, given))
         alternatives = fitted.scores.topk(min(N_ALTERNATIVES, len(classes.names))).indices
         return Opinion(
@@ -98,9 +97,11 @@ class Learner:
         self, classes: Classes, fitted: Posterior, given: Tensor, truth: Tensor, is_open: Tensor
     ) -> tuple[Tensor, Estimate | None]:
         gains = classes.leads(fitted.scores, given) - self._first_leads
-        signs, is_checked = torch.stack([self._suspicion.logit(eps=1e-6), gains], 1), self._suspicion.isfinite()
+        signs = torch.cat([self._suspicion.logit(eps=LEAST_SUSPICION)[:, None], gains[:, None], given], 1)
+        n_classes, is_checked = len(classes.names), self._suspicion.isfinite()
+        prior = Prior(OF_LABELS.means + (0.0,) * n_classes, OF_LABELS.spreads + (CLASS_SPREAD,) * n_classes)
         rows = fitted.forecast[is_checked[fitted.forecast]]
-        risk = Risk(OF_LABELS, signs[rows], (given != truth)[rows].any(1).float(), _recency(len(rows)))
+        risk = Risk(prior, signs[rows], (given != truth)[rows].any(1).float(), _recency(len(rows)))
         return risk.chances(signs), risk.estimate(signs[is_open & is_checked]) if is_checked.any() else None
 
     def _judge_guesses(
@@ -115,7 +116,9 @@ class Learner:
         weights, signs = torch.cat([torch.ones(len(labelled)), _recency(len(forecast))]), classes.clarity(fitted.scores)
         risk = Risk(OF_GUESSES, signs[torch.cat([labelled, forecast])], wrong, weights)
         usual = fitted.variances[torch.cat([labelled, forecast[len(forecast) // 2 :]])].quantile(USUAL_SHARE)
-        withheld, guessed = (fitted.variances > usual) & ~self._has_label, is_open & ~self._has_label
+        is_still_unknown = self._was_withheld & (fitted.variances > STILL_UNKNOWN * self._first_variances)
+        withheld = ((fitted.variances > usual) | is_still_unknown) & ~self._has_label
+        guessed = is_open & ~self._has_label
         least = 0.5 * withheld  # beyond the images that the regression has seen, its chances mean little
         estimate = risk.estimate(signs[guessed], least[guessed]) if guessed.any() else None
         return risk.chances(signs).clamp(min=least), withheld, estimate

@@ -46,7 +46,9 @@ const grid = {
       this.toggle(card);
     }, ondblclick: (event) => event.stopPropagation() });
     const frame = thumbnails.frame(card);
-    frame.append(tick, span("badges", ...card.findings.map(({ kind, detail }) => span("badge", kind === "pose" && detail || FINDINGS[kind]))));
+    const badges = card.findings.map(({ kind, detail }) => span("badge", (kind === "pose" && detail) || FINDINGS[kind]));
+    card.corner = span("chance");
+    frame.append(tick, card.corner, span("badges", ...badges));
     card.caption = element("div", { className: "caption" });
     card.node = element("div", { className: "card", id: `card-${card.key}`, role: "option", title: card.name }, frame, card.caption);
     card.node.onclick = (event) => {
@@ -67,16 +69,23 @@ const grid = {
     if (card.isSaving) return [first, [span("faint", "Saving…")]];
     if (card.excluded) return [first, [span("left-out", "✕ excluded")]];
     if (answer !== null) return [first, [span("done", "✓"), isReplaced ? labelText("name done", answer) : span("done", "kept")]];
-    if (label) first.push(chanceWrong === null ? span("chance", "unchecked") : span(chanceWrong > 0.5 ? "chance high" : "chance", `${percent(chanceWrong)} wrong`));
     if (!suggestion) return [first, label ? [] : [span("faint", "no suggestion yet")]];
     const isWeak = label ? chanceWrong <= 0.5 : chanceWrong === null || chanceWrong > 0.5;
-    const confidence = !label && chanceWrong !== null && span("chance", `${percent(1 - chanceWrong)} sure`);
-    return [first, [span("faint", "→"), labelText(isWeak ? "name suggested weak" : "name suggested", suggestion), confidence]];
+    return [first, [span("faint", "→"), labelText(isWeak ? "name suggested weak" : "name suggested", suggestion)]];
+  },
+
+  /** The corner of a picture: how likely the label is wrong or, without one, how likely the suggestion is right. */
+  chance(card) {
+    if (!isOpen(card)) return "";
+    if (card.chanceWrong === null) return card.label ? "unchecked" : "";
+    return card.label ? `${percent(card.chanceWrong)} wrong` : card.suggestion ? `${percent(1 - card.chanceWrong)} sure` : "";
   },
 
   show() {
     for (const card of this.cards) {
       card.caption.replaceChildren(...this.lines(card).map((line) => element("p", {}, ...line)));
+      card.corner.textContent = this.chance(card);
+      card.corner.classList.toggle("high", Boolean(card.label) && card.chanceWrong > 0.5);
       card.node.ariaSelected = this.selected.has(card);
       card.node.classList.toggle("current", card === this.current);
       card.node.classList.toggle("settled", isSettled(card));

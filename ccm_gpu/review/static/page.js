@@ -16,6 +16,7 @@ const page = {
   isLoading: false,
   steps: Promise.resolve(), // they are sent one by one, so that they are saved in their order
   unsaved: 0,
+  finished: 0, // steps, whether saved or refused
 
   keys: () => grid.cards.map((card) => card.key),
 
@@ -48,14 +49,14 @@ const page = {
     this.showStatus();
     try {
       await this.steps;
-      const steps = this.steps;
+      const { finished } = this;
       const { summary, cards, saved } = await postJson("screen", { target, view, surestFirst, keys, seen, count });
       if (load !== this.loads) return;
       Object.assign(this, { summary, target: summary.target, isLoading: false });
       const hasSameCards = inPlace && summary.target === target && String(cards.map((card) => card.key)) === String(keys);
       if (hasSameCards) grid.update(cards);
       else grid.replace(cards);
-      const isFresh = steps === this.steps; // or else a step was taken meanwhile, whose reply is newer
+      const isFresh = finished === this.finished; // or else a step's reply has come meanwhile, and is newer
       if (isFresh || !hasSameCards) this.take(saved);
       if (!hasSameCards) grid.advance();
       this.show();
@@ -93,6 +94,7 @@ const page = {
     this.steps = this.steps.then(attempt).catch((error) => this.report(error, "Not saved. ")).then((isSaved) => {
       for (const card of cards) card.isSaving = false;
       this.unsaved -= 1;
+      this.finished += 1;
       grid.show();
       this.showStatus();
       const isFinished = wasOpen && !this.unsaved && grid.cards.every((card) => isSettled(card) || !card.isImage);
