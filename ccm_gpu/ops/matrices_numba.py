@@ -39,8 +39,13 @@ def multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray) -> None:
 
 @compiled()
 def transpose(source: np.ndarray, target: np.ndarray) -> None:
-    """`target = source.T`. No side may be shorter than SQUARE."""
-    n_rows, n_columns = source.shape
+    """`target = source.T`, as far as both reach."""
+    n_rows, n_columns = min(len(source), target.shape[1]), min(len(target), source.shape[1])
+    if min(n_rows, n_columns) < SQUARE:
+        for row in range(n_rows):
+            for column in range(n_columns):
+                target[column, row] = source[row, column]
+        return
     for row in range(0, n_rows, SQUARE):
         for column in range(0, n_columns, SQUARE):
             transpose_square(source, target, min(row, n_rows - SQUARE), min(column, n_columns - SQUARE))

@@ -4,6 +4,8 @@ The weights are rounded, and the axes are taken, as in torch's `interpolate`. Th
 picture is flat, the rounding alone decides which way a steered descriptor turns.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from numba import float32, uint64
@@ -18,13 +20,14 @@ from ccm_gpu.runtime.threads import parallel_for
 STRIP = 64  # pixels that are mixed at a time
 
 
-def resize_boxes(images: Tensor, boxes: Tensor, size: tuple[int, int]) -> Tensor:
+def resize_boxes(images: Tensor, boxes: Sequence[Sequence[int]], size: tuple[int, int]) -> Tensor:
     if min(images.shape[2:]) < STRIP:
         images = functional.pad(images, (0, STRIP, 0, STRIP))
-    pixels, ends = images.float().contiguous().numpy()[:, 0], boxes.tolist()
+    given = images.numpy()
+    pixels = np.ascontiguousarray(given[:, 0], np.float32)
     out = np.empty((len(images), 1, size[0], max(size[1], STRIP)), np.float32)
-    parallel_for(lambda i: _resize(pixels[i], *ends[i], size[1], out[i, 0]), range(len(images)))
-    return torch.from_numpy(out[..., : size[1]]).to(images.dtype).contiguous()
+    parallel_for(lambda i: _resize(pixels[i], *boxes[i], size[1], out[i, 0]), range(len(images)))
+    return torch.from_numpy(np.ascontiguousarray(out[..., : size[1]], given.dtype))
 
 
 @compiled()

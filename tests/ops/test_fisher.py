@@ -4,13 +4,13 @@ import math
 import numpy as np
 import pytest
 import torch
-from scipy.ndimage import map_coordinates
+from scipy.ndimage import correlate, map_coordinates
 from scipy.special import softmax
 from scipy.stats import norm
 
 from ccm_gpu.features.cues.fisher import GradientFisher, RelationalFisher
 from ccm_gpu.ops.canvas import pack
-from ccm_gpu.ops.dense.field import field_boxes
+from ccm_gpu.ops.dense.field import FieldRule, field_boxes, texture_profiles
 from ccm_gpu.ops.dense.fisher import (
     LEAST_SHARE,
     Mixture,
@@ -21,7 +21,7 @@ from ccm_gpu.ops.dense.fisher import (
     weighted_points,
     word_sums,
 )
-from ccm_gpu.ops.dense.gradients import direction_cells, gradient_descriptors, turned_patches
+from ccm_gpu.ops.dense.gradients import direction_cells, direction_waves, gradient_descriptors, turned_patches
 
 
 def noise(*shape):
@@ -55,8 +55,16 @@ def test_turned_patches_equal_the_loops(back_end):
         np.testing.assert_allclose(ours[i, j], values / np.sqrt(np.square(values).sum() + 0.08), atol=1e-5)
 
 
-def test_steered_descriptors_follow_a_quarter_turn(device):
-    image = noise(1, 1, 32, 32).to(device)
+def test_direction_waves_equal_the_loops(back_end):
+    cells, angles, expected = noise(1, 6, 6, 8), np.arange(8) * math.pi / 4, np.zeros((4, 3, 3))
+    for i, j in itertools.product(range(3), range(3)):
+        energy = cells[0, i : i + 4, j : j + 4].sum((0, 1)).numpy()
+        expected[:, i, j] = [energy @ wave(k * angles) for k in (2, 1) for wave in (np.sin, np.cos)]
+    np.testing.assert_allclose(direction_waves(cells.to(back_end))[0].cpu(), expected, atol=2e-5)
+
+
+def test_steered_descriptors_follow_a_quarter_turn(back_end):
+    image = noise(1, 1, 32, 32).to(back_end)
     turned = gradient_descriptors(image.rot90(1, (2, 3)), steered=True)
     torch.testing.assert_close(turned, gradient_descriptors(image, steered=True).rot90(1, (1, 2)), atol=1e-3, rtol=0)
 
@@ -90,8 +98,10 @@ def test_the_mixture_finds_clusters_up_to_their_mirror_images(device):
 
 @pytest.mark.parametrize(("n_points", "length", "n_axes"), [(1, 1, 1), (101, 128, 48), (50, 47, 53)])
 def test_points_are_projections_and_places(n_points, length, n_axes, back_end):
-    given = noise(2, n_points, length), noise(n_points, 2), noise(length, n_axes) - 0.5, noise(n_axes)
-    points, weights = (x.cpu() for x in weighted_points(*(x.to(back_end) for x in given)))
+    mirror, axes = torch.arange(length).flip(0), noise(length, n_axes) - 0.5
+    axes += axes[mirror] * (noise(n_axes) - 0.4).sign()
+    given = noise(2, n_points, length), noise(n_points, 2), axes, noise(n_axes)
+    points, weights = (x.cpu() for x in weighted_points(*(x.to(back_end) for x in given), mirror))
     descriptors, places, axes, offset = (x.double().numpy() for x in given)
     np.testing.assert_allclose(points[..., :-2], descriptors @ axes + offset, atol=1e-5)
     np.testing.assert_allclose(weights, (descriptors**2).sum(2), rtol=1e-5)
@@ -162,3 +172,20 @@ def test_the_field_leaves_out_margins_and_markers_whatever_the_canvas(device):
     np.testing.assert_allclose(boxes[0], [100, 260, 40, 200], atol=4)
     assert boxes[1:].tolist() == [[0, 512, 0, 100], [0, 20, 0, 512]]
     assert torch.equal(field_boxes(image[None, None].to(device), sizes[:1]), boxes[:1])
+
+
+@pytest.mark.parametrize(
+    "rule", [FieldRule(least_slope=0.1), FieldRule(step=3, least_slope=0.2, window=3, least_votes=4)]
+)
+def test_texture_profiles_equal_scipys_filters(rule, back_end):
+    images = [noise(70, 45), noise(41, 90), noise(3, 50)]
+    canvas, sizes = pack(images)
+    for image, *profiles in zip(images[:2], *texture_profiles(canvas.to(back_end), sizes, rule), strict=False):
+        rows, columns = (length // rule.step for length in image.shape)
+        small = (
+            image[: rows * rule.step, : columns * rule.step].reshape(rows, rule.step, columns, -1).mean((1, 3)).numpy()
+        )
+        steep = np.hypot(small[1:, 1:] - small[:-1, :-1], small[1:, :-1] - small[:-1, 1:]) > rule.least_slope
+        textured = correlate(steep * 1, np.ones((rule.window, rule.window)), mode="constant") >= rule.least_votes
+        for profile, expected in zip(profiles, (textured.sum(1), textured.sum(0)), strict=True):
+            assert expected.any() and profile.tolist() == np.pad(expected, (0, len(profile) - len(expected))).tolist()

@@ -17,7 +17,7 @@ def test_boxes_are_scaled_as_pillow_scales_their_crops(seed, back_end):
     (height, width), size = rng.integers(1, 200, 2), tuple(rng.integers(1, 150, 2).tolist())
     images = torch.from_numpy(rng.random((3, 1, height, width), np.float32))
     boxes = [[end for side in (height, width) for end in np.sort(rng.choice(side + 1, 2, False))] for _ in images]
-    ours = resize_boxes(images.to(back_end), torch.tensor(boxes), size).cpu()
+    ours = resize_boxes(images.to(back_end), np.array(boxes).tolist(), size).cpu()
     for image, (top, bottom, left, right), scaled in zip(images[:, 0], boxes, ours[:, 0], strict=True):
         np.testing.assert_allclose(scaled, by_pillow(image[top:bottom, left:right], size), atol=3e-5)
 

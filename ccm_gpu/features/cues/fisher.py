@@ -1,7 +1,9 @@
 """Cues of dense descriptors at several scales, with their positions, as Fisher vectors."""
 
 from abc import abstractmethod
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -69,14 +71,12 @@ class FisherStage(Stage):
     def grid(self, pictures: Tensor, side: int) -> Tensor:
         """Descriptors (B, n, n, D), `cell` pixels apart on the pictures scaled to `side`. Flat ones are short."""
 
-    def _levels(self, pictures: Tensor) -> list[tuple[Tensor, Tensor]]:
+    def _levels(self, pictures: Tensor) -> Iterable[tuple[Tensor, Tensor]]:
         """Each scale's descriptors (B, N, D) and their (x, y) as (N, 2), from -0.5 to 0.5."""
-        levels, pictures = [], to_unit_range(pictures)
+        pictures = to_unit_range(pictures)
         for side in self.sides:
             grid = self.grid(pictures, side)
-            line = (torch.arange(grid.shape[1], device=grid.device) - (grid.shape[1] - 1) / 2) * (self.cell / side)
-            levels.append((grid.flatten(1, 2), torch.cartesian_prod(line, line).flip(1)))
-        return levels
+            yield grid.flatten(1, 2), _places(grid.shape[1], self.cell / side, grid.device)
 
     def fit(self, rows: Rows, labels: Tensor, seed: int) -> Arrays:
         rows, generator = rows.sample(SAMPLED_IMAGES, seed), torch.Generator().manual_seed(seed)
@@ -101,10 +101,18 @@ class FisherStage(Stage):
 
     def encode(self, batch: Arrays, state: Arrays) -> Arrays:
         mixture = Mixture(*(state[name] for name in Mixture._fields))
-        levels = (weighted_points(*level, state["axes"], state["offset"]) for level in self._levels(batch["picture"]))
+        projection = state["axes"], state["offset"], self.mirror
+        levels = (weighted_points(*level, *projection) for level in self._levels(batch["picture"]))
         points, weights = (torch.cat(parts, dim=1) for parts in zip(*levels, strict=True))
         even, odd = fisher_vectors(points, weights, mixture, self.softness, self.damping)
         return {"even": even.half(), "odd": odd.half()}
+
+
+@lru_cache(maxsize=64)
+def _places(n: int, step: float, device: torch.device) -> Tensor:
+    """The (x, y) of a centred grid of n x n places, row by row."""
+    line = (torch.arange(n, device=device) - (n - 1) / 2) * step
+    return torch.cartesian_prod(line, line).flip(1)
 
 
 @dataclass(frozen=True)
@@ -125,8 +133,8 @@ class GradientFisher(FisherStage):
 
 @dataclass(frozen=True)
 class TextureFisher(GradientFisher):
-    def _levels(self, pictures: Tensor) -> list[tuple[Tensor, Tensor]]:
-        return [(values, torch.zeros_like(places)) for values, places in super()._levels(half_equalised(pictures))]
+    def _levels(self, pictures: Tensor) -> Iterable[tuple[Tensor, Tensor]]:
+        return ((values, torch.zeros_like(places)) for values, places in super()._levels(half_equalised(pictures)))
 
     def encode(self, batch: Arrays, state: Arrays) -> Arrays:
         return {"even": super().encode(batch, state)["even"]}  # without positions, little tells left from right

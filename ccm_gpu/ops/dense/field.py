@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from ccm_gpu.ops.backend import fused
 from ccm_gpu.ops.canvas import stretch
-from ccm_gpu.ops.resampling import resize_boxes, whole_boxes
+from ccm_gpu.ops.resampling import resize_boxes
 
 
 class FieldRule(NamedTuple):
@@ -24,9 +25,21 @@ FIELD_RULE = FieldRule()
 
 def field_boxes(images: Tensor, sizes: Tensor, rule: FieldRule = FIELD_RULE) -> Tensor:
     """Each image's (top, bottom, left, right), on the CPU: the box around its texture, or all of it if that is tiny."""
-    whole = whole_boxes(sizes)
+    whole = torch.stack([torch.zeros_like(sizes), sizes], dim=2).flatten(1)
     if min(images.shape[2:]) <= rule.smallest_side:
         return whole
+    edges = []
+    for profile in texture_profiles(images.detach(), sizes, rule):
+        before, total = profile.cumsum(1), profile.sum(1, keepdim=True)
+        edges += [(before <= rule.left_out * total).sum(1), (before < (1 - rule.left_out) * total).sum(1) + 2]
+    boxes = (torch.stack(edges, dim=1).cpu() * rule.step).minimum(sizes.repeat_interleave(2, dim=1))
+    large_enough = (boxes[:, 1::2] - boxes[:, ::2] > rule.smallest_side).all(1, keepdim=True)
+    return torch.where(large_enough, boxes, whole)
+
+
+@fused("numba")
+def texture_profiles(images: Tensor, sizes: Tensor, rule: FieldRule) -> tuple[Tensor, Tensor]:
+    """How many pixels of the smaller copy are textured in each row, and in each column."""
     small = functional.avg_pool2d(images, rule.step)[:, 0]
     slope = torch.hypot(small[:, 1:, 1:] - small[:, :-1, :-1], small[:, 1:, :-1] - small[:, :-1, 1:])
     ends = (sizes // rule.step - 1).to(images.device)
@@ -38,16 +51,9 @@ def field_boxes(images: Tensor, sizes: Tensor, rule: FieldRule = FIELD_RULE) -> 
         shifted = [votes.narrow(dim, shift, length) for shift in range(rule.window)]
         votes = sum(shifted[1:], start=shifted[0])
     textured = (votes >= rule.least_votes) & inside
-
-    edges = []
-    for profile in (textured.sum(2), textured.sum(1)):
-        before, total = profile.cumsum(1), profile.sum(1, keepdim=True)
-        edges += [(before <= rule.left_out * total).sum(1), (before < (1 - rule.left_out) * total).sum(1) + 2]
-    boxes = (torch.stack(edges, dim=1).cpu() * rule.step).minimum(sizes.repeat_interleave(2, dim=1))
-    large_enough = (boxes[:, 1::2] - boxes[:, ::2] > rule.smallest_side).all(1, keepdim=True)
-    return torch.where(large_enough, boxes, whole)
+    return textured.sum(2), textured.sum(1)
 
 
 def exposed_fields(images: Tensor, sizes: Tensor, side: int, rule: FieldRule = FIELD_RULE) -> Tensor:
     """Each image's field, scaled to (B, 1, side, side) and stretched to [0, 1]."""
-    return stretch(resize_boxes(images, field_boxes(images, sizes, rule), (side, side)))
+    return stretch(resize_boxes(images, field_boxes(images, sizes, rule).tolist(), (side, side)))

@@ -53,10 +53,13 @@ def mirror_pca(samples: Tensor, mirror: Tensor, n_components: int) -> tuple[Tens
 
 
 @fused("numba")
-def weighted_points(descriptors: Tensor, places: Tensor, axes: Tensor, offset: Tensor) -> tuple[Tensor, Tensor]:
+def weighted_points(
+    descriptors: Tensor, places: Tensor, axes: Tensor, offset: Tensor, mirror: Tensor
+) -> tuple[Tensor, Tensor]:
     """The points (B, N, C + 2) of descriptors (B, N, D) at places (N, 2), and their weights (B, N).
 
-    A point is a descriptor's projection on `axes` (D, C), plus `offset`, and then its place.
+    A point is a descriptor's projection on `axes` (D, C), plus `offset`, and then its place. The permutation `mirror`
+    may change only the sign of an axis, as with those of `mirror_pca`.
     """
     points = torch.cat([descriptors @ axes + offset, places.expand(len(descriptors), -1, -1)], dim=2)
     return points, descriptor_weights(descriptors)
@@ -117,8 +120,14 @@ def fisher_vectors(
 ) -> tuple[Tensor, Tensor]:
     """The even and odd parts (B, P * 2 C) for each image's weighted points (B, N, C), each of unit length."""
     refuse_gradient("the Fisher encoding, which works in place", points, weights, *mixture)
+    return normalised_parts(_statistics(points, weights, mixture, softness), mixture, damping)
+
+
+@fused("numba")
+def normalised_parts(sums: Tensor, mixture: Mixture, damping: float) -> tuple[Tensor, Tensor]:
+    """From the sums (B, 2, P, 2 C + 1) of the words and their twins to the two parts of the Fisher vector."""
     means, variances = mixture.means, mixture.variances
-    first, second, counts = _statistics(points, weights, mixture, softness).split(means.shape[1], dim=-1)
+    first, second, counts = sums.split(means.shape[1], dim=-1)
     of_means = (first - counts * means) / variances.sqrt()
     of_spreads = ((second - 2 * means * first + counts * means * means) / variances - counts) / math.sqrt(2)
     own, twins = (torch.cat([of_means, of_spreads], dim=-1) / mixture.priors.sqrt()[:, None]).unbind(1)

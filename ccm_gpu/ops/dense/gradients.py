@@ -57,15 +57,18 @@ def gradient_descriptors(
     n = cells.shape[1] - 3
     turns = cells.new_zeros(len(cells), n, n)
     if steered:  # to the dominant axis, and then to its brighter end
-        angles = _angles(images)
-        waves = cells @ torch.stack([(2 * angles).sin(), (2 * angles).cos(), angles.sin(), angles.cos()], dim=1)
-        waves = waves.permute(0, 3, 1, 2).contiguous()
-        for dim in (2, 3):  # summed over each descriptor's 4 x 4 cells
-            pairs = waves.narrow(dim, 0, n + 2) + waves.narrow(dim, 1, n + 2)
-            waves = pairs.narrow(dim, 0, n) + pairs.narrow(dim, 2, n)
+        waves = direction_waves(cells)
         axes = waves[:, 0].atan2(waves[:, 1]) / 2
         turns = axes + math.pi * (waves[:, 2] * axes.sin() + waves[:, 3] * axes.cos() < 0)
     return turned_patches(cells.sqrt_(), turns, spacing, flatness)
+
+
+@fused("numba")
+def direction_waves(cells: Tensor) -> Tensor:
+    """The sums (B, 4, n, n) of each 4 x 4 cells' energy times sin 2a, cos 2a, sin a and cos a of its direction a."""
+    angles = _angles(cells)
+    waves = cells @ torch.stack([(2 * angles).sin(), (2 * angles).cos(), angles.sin(), angles.cos()], dim=1)
+    return functional.avg_pool2d(waves.permute(0, 3, 1, 2), 4, stride=1, divisor_override=1)
 
 
 @fused("numba")
