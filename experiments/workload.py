@@ -8,10 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 import pydicom
 import torch
 from PIL import Image
+from pydicom.encaps import encapsulate
 
 KINDS = {"512 px PNG": 512, "224 px PNG": 224, "2,500 px DICOM": 2500}
 PARTS = {"chest": 20, "others": 4, "knee": 4, "abdomen": 3, "cervical_spine": 3, "feet": 3, "pelvis": 3, "wrist": 3}
@@ -42,12 +44,16 @@ def write_workload(table: Path, out: Path, count: int = 9000) -> tuple[Path, Pat
     return tables
 
 
-def write_dicom(path: Path, pixels: np.ndarray, inverted: bool = False) -> None:
-    """Save pixels in [0, 1] as uncompressed 12-bit DICOM."""
+def write_dicom(path: Path, pixels: np.ndarray, inverted: bool = False, compressed: bool = False) -> None:
+    """Save pixels in [0, 1] as 12-bit DICOM, uncompressed or as lossless JPEG 2000."""
     header = pydicom.Dataset()
     header.SOPClassUID = pydicom.uid.ComputedRadiographyImageStorage
     stored = ((1 - pixels if inverted else pixels) * 4095).round().astype(np.uint16)
     header.set_pixel_data(stored, "MONOCHROME1" if inverted else "MONOCHROME2", 12)
+    if compressed:
+        stream = imagecodecs.jpeg2k_encode(stored, codecformat="j2k", reversible=True, bitspersample=12)
+        header.add_new("PixelData", "OB", encapsulate([stream]))
+        header.file_meta.TransferSyntaxUID = pydicom.uid.JPEG2000Lossless
     header.save_as(path, enforce_file_format=True)
 
 

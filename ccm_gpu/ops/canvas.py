@@ -28,17 +28,6 @@ def resize(images: Tensor, size: tuple[int, int]) -> Tensor:
     return functional.interpolate(images, size, mode="bilinear", antialias=True)
 
 
-def scale_longer_side(image: Tensor, side: int) -> Tensor:
-    """Scale one image (H, W) so that its longer side is `side`."""
-    longer = max(image.shape)
-    if longer == side:
-        return image
-    height, width = (max(1, round(length * side / longer)) for length in image.shape)
-    image = to_unit_range(image)
-    # Rounding would give a constant image a faint texture, which the stretch would blow up. Zeros stay zeros.
-    return resize((image - image[0, 0])[None, None], (height, width))[0, 0]
-
-
 def pack(images: Sequence[Tensor | np.ndarray], pin_memory: bool = False) -> tuple[Tensor, Tensor]:
     """Lay CPU images (H, W) of one type on a canvas. Padding repeats an image's first pixel, to keep its range."""
     arrays = [np.asarray(image) for image in images]

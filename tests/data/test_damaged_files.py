@@ -46,6 +46,7 @@ def assert_images_survive(path):
         ("a.png", "L", {}),
         ("a.png", "P", {}),
         ("a.jpg", "RGB", {}),
+        ("a.jp2", "L", {}),
         ("a.bmp", "L", {}),
         ("a.pgm", "L", {}),
         ("a.tif", "F", {}),

@@ -31,6 +31,9 @@ def with_shuffled_palette(picture):
 
 WRITERS = {
     "grey.png": lambda path, picture: Image.fromarray(picture).save(path),
+    "grey.jp2": lambda path, picture: Image.fromarray(picture).save(path),
+    "rgb.jp2": lambda path, picture: Image.fromarray(rgb(picture)).save(path),
+    "16.j2k": lambda path, picture: Image.fromarray(wide(picture)).save(path),
     "grey.bmp": lambda path, picture: Image.fromarray(picture).save(path),
     "grey.pgm": lambda path, picture: Image.fromarray(picture).save(path),
     "é, ${x}=胸.PNG": lambda path, picture: Image.fromarray(picture).save(path),
@@ -242,7 +245,7 @@ def test_bad_files_get_one_line_that_names_them(tmp_path, read, make, cause):
         read(tmp_path / "bad.png")
 
 
-@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.tif", "a.bmp", "a.pgm"])
+@pytest.mark.parametrize("name", ["a.png", "a.jpg", "a.jp2", "a.tif", "a.bmp", "a.pgm"])
 def test_a_file_cut_in_its_pixels_is_refused(tmp_path, picture, name):
     Image.fromarray(np.tile(picture, (4, 1))).save(tmp_path / name, compress_level=0)
     (tmp_path / name).write_bytes((tmp_path / name).read_bytes()[:-100])

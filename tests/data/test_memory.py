@@ -11,7 +11,7 @@ from PIL import Image
 
 from ccm_gpu.data.images import memory, pixels
 from ccm_gpu.data.images.reader import load_pixels, load_reduced, load_scaled
-from ccm_gpu.ops.canvas import scale_longer_side
+from ccm_gpu.ops.scaling import scale_longer_side
 
 PATIENCE = 30  # seconds; only a failing test waits for it
 
@@ -27,7 +27,7 @@ def test_bands_give_the_values_of_the_whole(tmp_path, monkeypatch, colours, name
     whole = load_pixels(tmp_path / name)
     monkeypatch.setattr(pixels, "_BAND_PIXELS", 1500)
     np.testing.assert_array_equal(load_pixels(tmp_path / name), whole)
-    np.testing.assert_array_equal(load_scaled(tmp_path / name, 50), scale_longer_side(whole, 50))
+    np.testing.assert_array_equal(load_scaled(tmp_path / name, 50), scale_longer_side(whole.numpy(), 50))
 
 
 def test_colour_becomes_grey_without_further_copies(monkeypatch, colours):

@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from ccm_gpu.ops.canvas import area_means, pack, scale_longer_side, stretch
+from ccm_gpu.ops.canvas import area_means, pack, stretch
 
 
 def test_bytes_and_floats_of_one_picture_stretch_to_the_same_bits(device):
@@ -10,13 +10,6 @@ def test_bytes_and_floats_of_one_picture_stretch_to_the_same_bits(device):
     alone = stretch(pack([image])[0].to(device))[0, 0]
     assert (alone.min(), alone.max()) == (0, 1)
     assert torch.equal(stretch(pack([image / 255, neighbour])[0].to(device))[0, 0, :30, :20], alone)
-
-
-def test_scaling_keeps_the_aspect_ratio_and_a_blank_image_blank():
-    scaled = scale_longer_side(torch.full((21, 30), 77, dtype=torch.uint8), 512)
-    assert scaled.shape == (358, 512)
-    assert not stretch(scaled[None, None]).any()
-    assert scale_longer_side(torch.rand(1, 5000), 512).shape == (1, 512)
 
 
 @pytest.mark.parametrize("side", [1, 4, 16])

@@ -2,6 +2,7 @@
 
 import struct
 from contextlib import suppress
+from functools import partial
 from typing import BinaryIO
 
 import numpy as np
@@ -11,15 +12,18 @@ from ccm_gpu.data.faults import Damaged
 from ccm_gpu.data.images.jpeg import JpegHeader, decode_jpeg, read_jpeg_header
 from ccm_gpu.data.images.pixels import (
     Opened,
+    Picture,
     check_single_frame,
     check_size,
     divide,
+    halvings_for,
     in_bands,
     orient,
     to_grey,
     to_grey_of_depth,
 )
 from ccm_gpu.data.images.png import bare_grey_size, decode_png, find_exif
+from ccm_gpu.ops.scaling import Draft
 
 # Pillow's classes are called directly, as `Image.open` would apply a pixel limit that only a global can change.
 SIGNATURES: dict[bytes, type[ImageFile.ImageFile]] = {
@@ -57,7 +61,22 @@ def open_common_format(file: BinaryIO, head: bytes, n_bytes: int) -> Opened:
     if codec == "ppm" and isinstance(layout, tuple):  # Pillow would round a 12-bit PGM, in a Python loop.
         shape = (height, width, len(image.getbands()))
         return Opened(height * width, 2 * shape[2], lambda: _decode_pgm(file, offset, shape, white=layout[-1]))
-    return Opened(height * width, 1 if image.mode == "L" else 4, lambda: _decode_with_pillow(image))
+    shortcut = partial(_draft_jpeg, image) if image.format == "JPEG" else None
+    return Opened(height * width, 1 if image.mode == "L" else 4, lambda: _decode_with_pillow(image), shortcut)
+
+
+def _draft_jpeg(image: ImageFile.ImageFile, side: int | None) -> Picture:
+    """libjpeg can give the means of squares of 2, 4 or 8 pixels, and skip the colours.
+
+    It rounds the means to bytes, so the draft is twice as large as it would else be, to average that away.
+    """
+    width, height = image.size
+    step = min(2 ** halvings_for(image.size, side and 2 * side), 8)
+    is_turned = "exif" in image.info and _orientation(image) in range(2, 9)  # Its part squares would change sides.
+    if step == 1 or is_turned or min(width, height) < step:
+        return Picture(_decode_with_pillow(image))
+    image.draft("L", (width // step, height // step))
+    return Picture(_decode_with_pillow(image), draft=Draft((height, width), step, step / 2))
 
 
 def _decode_deep_jpeg(file: BinaryIO, header: JpegHeader) -> np.ndarray:

@@ -10,7 +10,10 @@ from ccm_gpu.errors import UserError
 
 HEAD_BYTES = 132
 
-_PICTURE_SUFFIXES = {".bmp", ".jfif", ".jpe", ".jpeg", ".jpg", ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff"}
+_PICTURE_SUFFIXES = {
+    *(".bmp", ".j2k", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg"),
+    *(".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff"),
+}
 IMAGE_SUFFIXES = {*_PICTURE_SUFFIXES, ".dcm", ".dicom"}
 _STRAY_NAMES = {"dicomdir", "thumbs.db", "__macosx", "@eadir", "$recycle.bin", "lost+found"}
 # Old archives omit the preamble, and open with an early element of group 2 or 8, then its VR or a short length.

@@ -37,7 +37,7 @@ class Budget:
 
 def room_for(n_pixels: int, bytes_per_pixel: int) -> AbstractContextManager[None]:
     """Hold the memory to decode an image and to scale it down."""
-    # A codec holds up to three copies of the samples, and scaling holds two of the grey values as floats.
+    # A codec holds up to three copies of the samples, and there may be two of the grey values as floats.
     n_bytes = n_pixels * (3 * bytes_per_pixel + 8)
     return nullcontext() if n_bytes <= _NEGLIGIBLE_BYTES else _holding(n_bytes)
 

@@ -6,9 +6,24 @@ from typing import NamedTuple
 import numpy as np
 
 from ccm_gpu.errors import require
+from ccm_gpu.ops.scaling import Draft, Greys, shade
 
 MAX_PIXELS = 150_000_000
 _BAND_PIXELS = 1 << 19
+_SMALLEST_DRAFT = 0.8  # of the side that it is scaled to
+_FEWEST_DRAFT_PIXELS = 400  # along its longer side
+
+
+class Picture(NamedTuple):
+    """An image on its way to being scaled."""
+
+    samples: np.ndarray  # (H, W); without `greys`, what `to_grey` gives
+    greys: Greys | None = None
+    draft: Draft | None = None
+
+    def grey(self) -> np.ndarray:
+        greys = self.greys
+        return self.samples if greys is None else map_bands(lambda band: shade(band, greys), self.samples)
 
 
 class Opened(NamedTuple):
@@ -17,6 +32,19 @@ class Opened(NamedTuple):
     n_pixels: int
     bytes_per_pixel: int  # of its decoded samples
     decode: Callable[[], np.ndarray]  # gives what `to_grey` does
+    # Less work than `decode`, for scaling. Given the side to be scaled to, it may give a draft.
+    shortcut: Callable[[int | None], Picture] | None = None
+
+
+def halvings_for(shape: tuple[int, ...], side: int | None) -> int:
+    """How often a decoder may halve an image that is then scaled to `side`.
+
+    >>> halvings_for((2500, 2048), 512), halvings_for((700, 600), 512), halvings_for((2500, 2048), None)
+    (2, 0, 0)
+    """
+    if not side:
+        return 0
+    return max(int(max(shape) / max(_SMALLEST_DRAFT * side, _FEWEST_DRAFT_PIXELS)).bit_length() - 1, 0)
 
 
 def check_size(height: int, width: int) -> None:

@@ -4,7 +4,7 @@ import io
 import os
 import stat
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from pathlib import Path
 from typing import BinaryIO, TypeVar
 
@@ -13,12 +13,13 @@ import torch
 from PIL import Image
 
 from ccm_gpu.data.faults import reading
+from ccm_gpu.data.images import jpeg2000
 from ccm_gpu.data.images.common_formats import SIGNATURES, open_common_format
-from ccm_gpu.data.images.discovery import HEAD_BYTES, is_dicom
+from ccm_gpu.data.images.discovery import HEAD_BYTES, has_picture_suffix, is_dicom
 from ccm_gpu.data.images.memory import room_for
-from ccm_gpu.data.images.pixels import Opened, check_size, to_float, to_grey
+from ccm_gpu.data.images.pixels import Opened, Picture, check_size, to_float, to_grey
 from ccm_gpu.errors import UserError, require
-from ccm_gpu.ops.canvas import scale_longer_side
+from ccm_gpu.ops.scaling import scale_longer_side
 
 __all__ = ["ImageSource", "check_image", "load_pixels", "load_reduced", "load_scaled", "read_image"]
 
@@ -46,9 +47,16 @@ def load_pixels(source: ImageSource) -> torch.Tensor:
     return load_reduced(source, torch.from_numpy)
 
 
-def load_scaled(source: ImageSource, side: int) -> np.ndarray:
-    """`load_pixels`, with the longer side scaled to `side` by `scale_longer_side`."""
-    return load_reduced(source, lambda grey: scale_longer_side(torch.from_numpy(grey), side).numpy())
+def load_scaled(source: ImageSource, side: int, may_draft: bool = False) -> np.ndarray:
+    """`load_pixels`, with the longer side scaled to `side` by `scale_longer_side`.
+
+    With `may_draft`, large JPEG and JPEG 2000 images are decoded at a lower resolution. That changes the finest grain,
+    which the papers' methods look at.
+    """
+    with _open(source) as image, room_for(image.n_pixels, image.bytes_per_pixel):
+        picture = image.shortcut(side if may_draft else None) if image.shortcut else Picture(image.decode())
+        scaled = scale_longer_side(picture.samples, side, picture.greys, picture.draft)
+        return np.require(scaled, requirements=["C", "W"])
 
 
 def load_reduced(source: ImageSource, reduce: Callable[[np.ndarray], Reduced]) -> Reduced:
@@ -56,8 +64,7 @@ def load_reduced(source: ImageSource, reduce: Callable[[np.ndarray], Reduced]) -
 
     `reduce` must not read another image, as that could wait for this one's memory.
     """
-    opening = _open_file(source) if isinstance(source, str | os.PathLike) else _open_array(source)
-    with opening as image, room_for(image.n_pixels, image.bytes_per_pixel):
+    with _open(source) as image, room_for(image.n_pixels, image.bytes_per_pixel):
         return reduce(np.require(image.decode(), requirements=["C", "W"]))
 
 
@@ -67,16 +74,21 @@ def check_image(path: str | os.PathLike) -> None:
         pass
 
 
+def _open(source: ImageSource) -> AbstractContextManager[Opened]:
+    return _open_file(source) if isinstance(source, str | os.PathLike) else _open_array(source)
+
+
 @contextmanager
 def _open_file(path: str | os.PathLike, header_only: bool = False) -> Iterator[Opened]:
     with reading(path, "is damaged or cut short; copy or export it again"):
         path = path if isinstance(path, Path) else Path(path)  # parsing it again would show on small files
         status = path.stat()
         require(stat.S_ISREG(status.st_mode), "is not a regular file; name an image file")  # A pipe would block.
-        # Each system call hands the GIL to another thread, which costs much on many cores. These sizes save several.
-        with path.open(
-            "rb", buffering=io.DEFAULT_BUFFER_SIZE if header_only else min(status.st_size + 2, 1 << 22)
-        ) as file:
+        # Each system call hands the GIL to another thread, which costs much on many cores. So a picture file is read at
+        # once. pydicom opens a DICOM file anew.
+        is_read_whole = has_picture_suffix(path) and not header_only
+        buffer_size = min(status.st_size + 2, 1 << 22) if is_read_whole else io.DEFAULT_BUFFER_SIZE
+        with path.open("rb", buffering=buffer_size) as file:
             yield _open_by_content(path, file, status.st_size)
 
 
@@ -91,8 +103,10 @@ def _open_by_content(path: Path, file: BinaryIO, n_bytes: int) -> Opened:
         from ccm_gpu.data.images.tiff import open_tiff
 
         return open_tiff(file)
+    if head.startswith(jpeg2000.SIGNATURES):
+        return jpeg2000.open_jpeg2000(file)
     require(head, "is an empty file; copy or export it again")
-    require(head[:2] in SIGNATURES, "is not a DICOM, PNG, JPEG, TIFF, BMP or PGM image; convert it")
+    require(head[:2] in SIGNATURES, "is not a DICOM, PNG, JPEG, JPEG 2000, TIFF, BMP or PGM image; convert it")
     return open_common_format(file, head, n_bytes)
 
 

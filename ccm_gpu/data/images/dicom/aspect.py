@@ -26,8 +26,6 @@ def square_shape(header: Dataset) -> tuple[int, int]:
 
 
 def resample(grey: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    if grey.shape == shape:
-        return grey
     # Pillow sums in double precision, so a flat region stays exactly flat and no value leaves [0, 1].
     return np.array(Image.fromarray(to_float(grey)).resize(shape[::-1], Image.Resampling.BILINEAR))
 

@@ -20,6 +20,8 @@ _OVERLAY_BIT_POSITION = 0x0102
 _SMALL_STEP = 1 / 6  # Two unrelated values differ by a third on average.
 _SMOOTH_STEP = 1 / 16
 _OVERSHOOT = 1 / 8
+_DRAFT_OVERSHOOT = 1 / 2  # A wavelet filter rings at sharp edges, such as those of lettering.
+_DRAFT_EDGES = 1 / 200  # the share of the samples that may lie at such edges
 
 
 class Stored(NamedTuple):
@@ -59,9 +61,10 @@ def stored_values(decoded: Decoded, header: Dataset) -> Stored:
     is_signed = words.dtype.kind == "i"
     if decoded.bits <= bits:
         return Stored(words, bits)
-    allowed, low, high = value_range(bits, is_signed), int(words.min()), int(words.max())
-    if low in allowed and high in allowed:
+    allowed, high = value_range(bits, is_signed), int(words.max())
+    if high in allowed and (not is_signed or int(words.min()) in allowed):
         return Stored(words, bits)
+    low = int(words.min())
     by_header = low_bits(words, bits, is_signed)
     if low >= 0 and high < 2**bits:  # Negative numbers, as a rule, whose sign was not carried into the unused bits.
         is_deeper = decoded.is_code_stream and _is_torn(by_header, words, bits)
@@ -80,6 +83,20 @@ def stored_values(decoded: Decoded, header: Dataset) -> Stored:
                 return Stored(words.clip(allowed[0], allowed[-1]), bits)
             return Stored(words, max(high, ~low).bit_length() + is_signed)
     return Stored(by_header, bits)
+
+
+def drafted_values(decoded: Decoded, header: Dataset) -> Stored | None:
+    """`stored_values` for a draft, or None if the header is in doubt: it takes single pixels to settle that."""
+    samples, bits = decoded.samples, whole(header, "BitsStored")
+    is_signed = whole(header, "PixelRepresentation") == 1
+    if is_signed != (samples.dtype.kind == "i") or not 1 <= bits <= 16:
+        return None
+    if decoded.bits <= bits:
+        return stored_values(decoded, header)
+    if is_signed or _has_overlay_above(header, bits) or samples.max() > (1 + _DRAFT_OVERSHOOT) * 2**bits:
+        return None
+    is_deeper = np.count_nonzero(samples > (1 + _OVERSHOOT) * 2**bits) > _DRAFT_EDGES * samples.size
+    return None if is_deeper else Stored(samples.clip(max=2**bits - 1), bits)
 
 
 def _with_sign(decoded: Decoded, bits_stored: int, is_signed: bool) -> np.ndarray:

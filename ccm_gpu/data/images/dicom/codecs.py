@@ -5,23 +5,26 @@ and GDCM read lossless and 12-bit JPEG, and pydicom cuts what they return down t
 """
 
 import io
-import struct
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 from pydicom import Dataset, uid
+from pydicom.dataelem import RawDataElement
 from pydicom.encaps import get_frame
 from pydicom.pixels import get_decoder
 
 from ccm_gpu.data.faults import Damaged
 from ccm_gpu.data.images.jpeg import check_complete, decode_jpeg, read_jpeg_header
+from ccm_gpu.data.images.jpeg2000 import decode_draft, decode_jpeg2000, read_jpeg2000_header
 from ccm_gpu.errors import require
+from ccm_gpu.ops.scaling import Draft
 
 _JPEG2000_SYNTAXES = {uid.JPEG2000Lossless, uid.JPEG2000, uid.HTJ2KLossless, uid.HTJ2KLosslessRPCL, uid.HTJ2K}
+_PLAIN_SYNTAXES = {uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian}
 _BUILT_IN_SYNTAXES = {*uid.UncompressedTransferSyntaxes, uid.RLELossless}
 _SYNTAXES = {*_BUILT_IN_SYNTAXES, *_JPEG2000_SYNTAXES, *uid.JPEGTransferSyntaxes, *uid.JPEGLSTransferSyntaxes}
 _LOSSY_SYNTAXES = {uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless, uid.JPEG2000, uid.HTJ2K}
-_JPEG2000_START = b"\xff\x4f\xff\x51"
 
 
 class Decoded(NamedTuple):
@@ -31,6 +34,7 @@ class Decoded(NamedTuple):
     is_code_stream: bool = False
     states_sign: bool = False  # The type of `samples` is the stream's own word on whether they are signed.
     may_overshoot: bool = False
+    draft: Draft | None = None
 
 
 def check_syntax(syntax: uid.UID) -> None:
@@ -38,30 +42,46 @@ def check_syntax(syntax: uid.UID) -> None:
     require(syntax in _SYNTAXES, f"has an unsupported DICOM transfer syntax ({name}); export it uncompressed")
 
 
-def decode_samples(header: Dataset) -> Decoded:
+def decode_samples(header: Dataset, side: int | None = None) -> Decoded:
+    """With the `side` that the image will be scaled to, JPEG 2000 may give a draft."""
     syntax = header.file_meta.TransferSyntaxUID
+    if (words := _plain_words(header)) is not None:
+        return Decoded(words, header.BitsAllocated, is_ybr=False)
     if syntax in _BUILT_IN_SYNTAXES:
         every_bit: dict[str, Any] = {"raw": True, "correct_unused_bits": False}
         samples, layout = get_decoder(syntax).as_array(header, index=0, **every_bit)
         samples = samples.astype(samples.dtype.newbyteorder("="), copy=False)
         return Decoded(samples, header.BitsAllocated, _is_ybr(layout["photometric_interpretation"]))
     stream = get_frame(header.get("PixelData"), 0, number_of_frames=1)
-    decode = _decode_jpeg2000 if syntax in _JPEG2000_SYNTAXES else _decode_jpeg
-    decoded = decode(stream, header)
-    _check_shape(np.atleast_3d(decoded.samples).shape, header)
+    decoded = _decode_jpeg2000(stream, header, side) if syntax in _JPEG2000_SYNTAXES else _decode_jpeg(stream, header)
+    if not decoded.draft:
+        _check_shape(np.atleast_3d(decoded.samples).shape, header)
     return decoded._replace(is_code_stream=True, may_overshoot=syntax in _LOSSY_SYNTAXES)
 
 
-def _decode_jpeg2000(stream: bytes, header: Dataset) -> Decoded:
-    import imagecodecs
+def _plain_words(header: Dataset) -> np.ndarray | None:
+    """The samples of the usual uncompressed image, straight from the file. pydicom would copy them once more."""
+    element, bits = header.get_item("PixelData", keep_deferred=True), header.BitsAllocated
+    is_on_disk = isinstance(element, RawDataElement) and element.value is None
+    is_plain = header.file_meta.TransferSyntaxUID in _PLAIN_SYNTAXES and header.SamplesPerPixel == 1 and bits in (8, 16)
+    sign = header.get("PixelRepresentation")
+    if not (is_on_disk and is_plain and sign in (0, 1)):
+        return None
+    words = np.empty((header.Rows, header.Columns), f"<{'ui'[sign]}{bits // 8}")
+    if not 0 <= element.length - words.nbytes <= 1:
+        return None
+    with Path(header.filename).open("rb") as file:
+        file.seek(element.value_tell)
+        if file.readinto(words.data) != words.nbytes:
+            raise Damaged
+    return words
 
-    if _JPEG2000_START not in stream:
-        raise Damaged
-    size_segment = stream.index(_JPEG2000_START) + 8
-    right, bottom, left, top, n_channels, depth = struct.unpack_from(">4I16xHB", stream, size_segment)
-    _check_shape((bottom - top, right - left, n_channels), header)  # OpenJPEG would allocate any size.
-    samples = imagecodecs.jpeg2k_decode(stream)  # It undoes YBR_ICT and YBR_RCT.
-    return Decoded(samples, (depth & 0x7F) + 1, _is_ybr(header.PhotometricInterpretation), states_sign=True)
+
+def _decode_jpeg2000(stream: bytes, header: Dataset, side: int | None) -> Decoded:
+    jpeg = read_jpeg2000_header(stream)
+    _check_shape(jpeg.shape, header)  # OpenJPEG would allocate any size.
+    samples, draft = decode_draft(stream, jpeg, side) or (decode_jpeg2000(stream), None)  # Both undo YBR_ICT and _RCT.
+    return Decoded(samples, jpeg.bits, _is_ybr(header.PhotometricInterpretation), states_sign=True, draft=draft)
 
 
 def _decode_jpeg(stream: bytes, header: Dataset) -> Decoded:

@@ -1,6 +1,7 @@
 """The pixels of a DICOM image that only fill it up to a rectangle, or stand for the air around the patient."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from pydicom import Dataset
@@ -12,13 +13,27 @@ _WORD = 65536
 _SHARP_EDGE = 1 / 25  # of the picture's range
 
 
-class Padding(NamedTuple):
-    mask: np.ndarray
-    is_doubtful: bool  # Some devices declare the value 0 on every image, though real pixels have it too.
+@dataclass
+class Padding:
+    values: np.ndarray  # of the pixels, as the limits count them
+    low: float
+    high: float
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Some devices declare the value 0 on every image, though real pixels have it too."""
+        return self.low == self.high == 0
+
+    @cached_property
+    def mask(self) -> np.ndarray:
+        return self.covers(self.values)
+
+    def covers(self, values: np.ndarray) -> np.ndarray:
+        return (values >= self.low) & (values <= self.high)
 
 
 def find_padding(stored: Stored, samples: np.ndarray, header: Dataset) -> Padding | None:
-    """None if no pixel is padding. `samples` are the words that `stored` was taken from."""
+    """None if the header declares no padding. `samples` are the words that `stored` was taken from."""
     is_float = stored.values.dtype.kind == "f"
     prefix = {4: "Float", 8: "DoubleFloat"}[stored.values.itemsize] if is_float else ""
     limits = numbers(header, f"{prefix}PixelPaddingValue")[:1]
@@ -30,8 +45,7 @@ def find_padding(stored: Stored, samples: np.ndarray, header: Dataset) -> Paddin
         limits = [_with_sign(int(limit), stored) for limit in limits]
         if not any(limit in value_range(stored.bits, stored.is_signed) for limit in limits):
             values = low_bits(samples, 16, stored.is_signed)  # The padding fills whole words, past BitsStored.
-    mask = (values >= min(limits)) & (values <= max(limits))
-    return Padding(mask, is_doubtful=not any(limits)) if mask.any() else None
+    return Padding(values, min(limits), max(limits))
 
 
 def blacken(grey: np.ndarray, padding: Padding, values: np.ndarray) -> None:

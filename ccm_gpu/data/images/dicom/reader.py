@@ -3,7 +3,9 @@
 Importing this module imports pydicom, so others import it only once they meet a DICOM file.
 """
 
+import io
 from pathlib import Path
+from typing import Any
 
 import pydicom
 from pydicom import uid
@@ -14,7 +16,7 @@ from ccm_gpu.data.images.dicom.aspect import resample, square_shape
 from ccm_gpu.data.images.dicom.codecs import check_syntax, decode_samples
 from ccm_gpu.data.images.dicom.grey import displayed
 from ccm_gpu.data.images.dicom.values import whole
-from ccm_gpu.data.images.pixels import Opened, check_single_frame, check_size
+from ccm_gpu.data.images.pixels import Opened, Picture, check_single_frame, check_size
 from ccm_gpu.errors import NoPicture, require
 
 _PIXEL_KEYWORDS = ("PixelData", "FloatPixelData", "DoubleFloatPixelData")
@@ -27,9 +29,33 @@ _SYNTAX_BY_ENCODING: dict[tuple[bool | None, bool | None], uid.UID] = {
 }
 
 
+class _CountingFile(io.FileIO):
+    """pydicom asks for its position at each element. A system call would hand the GIL to another thread each time."""
+
+    _position = 0
+
+    def tell(self) -> int:
+        return self._position
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
+        self._position = super().seek(offset, whence)
+        return self._position
+
+    def readinto(self, buffer: Any, /) -> int:
+        n_bytes = super().readinto(buffer) or 0
+        self._position += n_bytes
+        return n_bytes
+
+    def readall(self) -> bytes:
+        data = super().readall()
+        self._position += len(data)
+        return data
+
+
 def read_header(path: Path) -> pydicom.FileDataset:
     """The data set. Long values, the pixels among them, stay on disk until they are used."""
-    return pydicom.dcmread(str(path), defer_size=4096, force=True)
+    with io.BufferedReader(_CountingFile(str(path))) as file:
+        return pydicom.dcmread(file, defer_size=4096, force=True)
 
 
 def is_no_image(header: pydicom.Dataset) -> bool:
@@ -73,11 +99,17 @@ def open_dicom(path: Path) -> Opened:
     # OpenJPEG works on 32-bit samples, and resampling on copies of the grey floats.
     is_wide = syntax in uid.JPEG2000TransferSyntaxes or shape != (header.Rows, header.Columns)
     bytes_per_sample = max(whole(header, "BitsAllocated") // 8, 4 if is_wide else 2)
-    return Opened(
-        shape[0] * shape[1],
-        n_channels * bytes_per_sample,
-        lambda: resample(displayed(decode_samples(header), header), shape),
-    )
+
+    def shortcut(side: int | None) -> Picture:
+        if shape != (header.Rows, header.Columns):
+            return Picture(resample(_picture(header).grey(), shape))
+        return _picture(header, side)
+
+    return Opened(shape[0] * shape[1], n_channels * bytes_per_sample, lambda: shortcut(None).grey(), shortcut)
+
+
+def _picture(header: pydicom.Dataset, side: int | None = None) -> Picture:
+    return displayed(decode_samples(header, side), header) or _picture(header)
 
 
 def _pixel_keyword(header: pydicom.Dataset) -> str:

@@ -28,6 +28,10 @@ class Window(NamedTuple):
     white: float
     curve: Callable[[np.ndarray], np.ndarray] = np.asarray
 
+    @property
+    def is_straight(self) -> bool:
+        return self.curve is np.asarray
+
     def grey(self, values: np.ndarray, inverted: bool = False) -> np.ndarray:
         values = self.curve(values)
         return ((self.white - values if inverted else values - self.black) / (self.white - self.black or 1)).clip(0, 1)
