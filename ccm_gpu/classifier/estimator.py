@@ -24,9 +24,11 @@ from ccm_gpu.errors import NoPicture, require, summarised
 from ccm_gpu.features.copies import find_originals
 from ccm_gpu.features.extractor import STREAMED_AT_ONCE, Described
 from ccm_gpu.features.poses import pose_name
+from ccm_gpu.learning.adaptation import MOST_UNLABELLED, NEEDS_TUNING
 from ccm_gpu.learning.splits import linked_groups
 from ccm_gpu.learning.target import Target
 from ccm_gpu.ops.backend import resolve_device
+from ccm_gpu.runtime.rows import sample_rows
 from ccm_gpu.runtime.threads import spans
 from ccm_gpu.svm.estimator import decision_values
 
@@ -78,14 +80,22 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
             self.method = Method.from_config(config)
         return self
 
-    def fit(self, X: Iterable[ImageSource], y: Any = None, groups: Any = None) -> Self:
+    def fit(
+        self,
+        X: Iterable[ImageSource],
+        y: Any = None,
+        groups: Any = None,
+        unlabelled: Iterable[ImageSource] | None = None,
+    ) -> Self:
         """Train.
 
         Args:
             y: a label or a set of labels for each image, or None where it is not known. Several targets are the
                 columns of an array or a DataFrame, or the entries of a dict. A torch dataset may bring its own.
             groups: each image's patient. The inner folds keep a patient's images together.
+            unlabelled: images from where the classifier will be used, to which it adapts.
         """
+        require(unlabelled is None or self.method.tune, NEEDS_TUNING.format("unlabelled"))
         images, columns = as_images(X), label_columns(y, X)
         patients = [None] * len(images) if groups is None else [*map(or_none, plain(list(groups)))]
         require(len(patients) == len(images), "groups must have one value for each image")
@@ -95,19 +105,19 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
             labels.require_variety()
 
         method = self.method.pinned()
-        described = method.reader(resolve_device(self.device))(images)
-        problems = described.problems
-        require(all(isinstance(error, NoPicture) for error in problems.values()), summarised(problems.values()))
-        if problems:
-            warnings.warn(f"Left out of training:\n{summarised(problems.values())}", stacklevel=2)
-        is_used = torch.stack([labels.known for labels in targets]).any(0)
-        is_used[list(problems)] = False
-        rows = is_used.nonzero()[:, 0]
+        reader, others = method.reader(resolve_device(self.device)), None
+        if unlabelled is not None:
+            offered = as_images(unlabelled)
+            require(len(offered), "unlabelled holds no image: give some, or leave it out")
+            others = reader([offered[row] for row in sample_rows(len(offered), MOST_UNLABELLED, method.seed).tolist()])
+            others = others.subset(_has_picture(others).nonzero()[:, 0])
+        described = reader(images)
+        rows = (torch.stack([labels.known for labels in targets]).any(0) & _has_picture(described)).nonzero()[:, 0]
         described, targets = described.subset(rows), [labels.subset(rows).occurring() for labels in targets]
         for labels in targets:
             labels.require_variety()
         linked = linked_groups(find_originals(described.identity), [patients[row] for row in rows.tolist()])
-        return self._holding(train(method, described, targets, linked).compacted())
+        return self._holding(train(method, described, targets, linked, unlabelled=others).compacted())
 
     def _holding(self, model: Model) -> Self:
         self.model_, self.targets_ = model, [target.name for target in model.targets]
@@ -187,6 +197,16 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
             described = self.model_.reader(images[rows])
             require(not described.problems, summarised(described.problems.values()))
             yield described
+
+
+def _has_picture(described: Described) -> Tensor:
+    """Blank images and reports are left out of training with a warning. Any other fault is an error."""
+    problems = described.problems
+    require(all(isinstance(error, NoPicture) for error in problems.values()), summarised(problems.values()))
+    require(len(problems) < len(described), f"every image is left out:\n{summarised(problems.values())}")
+    if problems:
+        warnings.warn(f"Left out of training:\n{summarised(problems.values())}", stacklevel=3)
+    return torch.tensor([row not in problems for row in range(len(described))])
 
 
 def _one_or_all(results: list) -> Any:

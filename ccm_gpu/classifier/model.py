@@ -88,7 +88,9 @@ class Model:
         ]
 
     def assess(self, described: Described) -> Assessment:
-        images, poses = self.undo_poses(described)
+        return self.assess_encoded(*self.undo_poses(described))
+
+    def assess_encoded(self, images: Encodings, poses: Tensor) -> Assessment:
         scores = decision_values(self._scorers, images)
         if self.neighbourhood is None:
             return Assessment(scores, poses, torch.full(poses.shape, torch.nan))

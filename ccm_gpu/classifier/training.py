@@ -11,9 +11,10 @@ from ccm_gpu.classifier.method import Method
 from ccm_gpu.classifier.model import Model
 from ccm_gpu.classifier.pose import fit_poses
 from ccm_gpu.errors import require
-from ccm_gpu.features.encoder import Encodings
+from ccm_gpu.features.encoder import Encodings, subset
 from ccm_gpu.features.extractor import Described
 from ccm_gpu.features.training_set import TrainingSet
+from ccm_gpu.learning.adaptation import adapted, without_strangers
 from ccm_gpu.learning.calibration import Calibration, log_losses
 from ccm_gpu.learning.familiarity import fit_neighbourhood, lowest_familiar
 from ccm_gpu.learning.heads import Term
@@ -35,7 +36,7 @@ ROOM_FOR_GRAMS = 4 << 30  # bytes
 class _Learned(NamedTuple):
     target: Target
     problem: Problem
-    clearness: Tensor  # of each image when its inner fold is held out, or NaN
+    held_out: tuple[Tensor, Tensor]  # the rows that the inner folds scored, and their scores
 
 
 def train(
@@ -66,11 +67,8 @@ def train(
     encoders = {cue: images.encoders[cue] for cue in used}
     model = Model(method, describers, encoders, [one.target for one in learned], kind, finder)
     if method.tune:
-        model = _with_familiarity(model, images.encodings, groups, [one.clearness for one in learned])
-    if unlabelled is not None:
-        others = model.encodings(unlabelled)
-        model = replace(model, targets=[adapted(one.target, one.problem, kind, others) for one in learned])
-    return model
+        model = _with_familiarity(model, images.encodings, groups, learned)
+    return model if unlabelled is None else _adapted(model, learned, unlabelled)
 
 
 def _learn(method: Method, images: TrainingSet, problem: Problem, terms: tuple[Term, ...], groups: Tensor) -> _Learned:
@@ -79,25 +77,33 @@ def _learn(method: Method, images: TrainingSet, problem: Problem, terms: tuple[T
     mix = Mix(terms, method.svm.C or DEFAULT_C)
     if method.tune and kind != "nearest":
         mix = _search(problem, images, terms)
-    solver, calibration, clearness = problem.solver(kind, mix.terms), None, torch.full(groups.shape, torch.nan)
+    solver, calibration, rows, scores = problem.solver(kind, mix.terms), None, groups[:0], torch.empty(1, 0)
     if method.tune:
         rows, scores = problem.out_of_fold(solver, [mix.cost], n_folds=1 if is_costly else None)
         if _combinations_harm(scores[0], labels.subset(rows)):
             return _learn(method, images, replace(problem, labels=labels.with_combinations(at_most=0)), terms, groups)
         calibration = Calibration.fit(scores[0], labels.subset(rows), groups[rows])
-        clearness[rows] = labels.rule.clearness(scores[0])
     scorer = solver.fit(problem.weights, mix.cost)
-    return _Learned(Target(labels.name, labels.classes, labels.rule, scorer, mix.cost, calibration), problem, clearness)
+    target = Target(labels.name, labels.classes, labels.rule, scorer, mix.cost, calibration)
+    return _Learned(target, problem, (rows, scores[0]))
 
 
-def _with_familiarity(model: Model, encodings: Encodings, groups: Tensor, clearness: Sequence[Tensor]) -> Model:
+def _with_familiarity(model: Model, encodings: Encodings, groups: Tensor, learned: Sequence[_Learned]) -> Model:
     with timed("familiarity"):
         neighbourhood, closeness = fit_neighbourhood(model.kernel, encodings, groups, model.method.seed)
-    targets = [
-        replace(target, lowest_familiar=lowest_familiar(own + closeness, model.method.false_alarms))
-        for target, own in zip(model.targets, clearness, strict=True)
-    ]
+    targets = []
+    for target, _, (rows, scores) in learned:
+        familiarity = target.rule.clearness(scores) + closeness[rows]
+        targets.append(replace(target, lowest_familiar=lowest_familiar(familiarity, model.method.false_alarms)))
     return replace(model, targets=targets, neighbourhood=neighbourhood)
+
+
+def _adapted(model: Model, learned: Sequence[_Learned], unlabelled: Described) -> Model:
+    with timed("adapt"):
+        images, poses = model.undo_poses(unlabelled)
+        images = subset(images, without_strangers(model.assess_encoded(images, poses).familiarity))
+        pairs = zip(model.targets, learned, strict=True)
+        return replace(model, targets=[adapted(x, one.problem, one.held_out, model.solver, images) for x, one in pairs])
 
 
 def _combinations_harm(scores: Tensor, labels: Labels) -> bool:

@@ -44,6 +44,10 @@ class Encoding:
     def subset(self, rows: Tensor) -> "Encoding":
         return Encoding(digest(self.key, rows), len(rows), lambda: self.vectors.subset(rows), self.device, self._cache)
 
+    def joined(self, other: "Encoding") -> "Encoding":
+        key, n_images = digest(self.key, other.key), self.n_images + other.n_images
+        return Encoding(key, n_images, lambda: self.vectors.joined(other.vectors), self.device, self._cache)
+
     def part(self, name: str, rows: slice = slice(None)) -> Tensor:
         return self.vectors.only(name).take(rows)[name]
 

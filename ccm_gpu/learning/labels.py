@@ -61,6 +61,11 @@ class Rule(NamedTuple):
         rivals = scores[:, self.rivals]
         return rivals.amax(1) if rivals.shape[1] else scores.abs().amin(1)
 
+    def margin(self, scores: Tensor) -> Tensor:
+        """(N,): the lead of the answer over the next best one."""
+        rivals = scores[:, self.rivals]
+        return -rivals.topk(2).values.diff()[:, 0] if rivals.shape[1] else 2 * self.clearness(scores)
+
     def matches(self, sets: Tensor) -> Tensor:
         """(N, M): whether each set of labels is each combination."""
         return (sets.float() * 2 - 1) @ (self.combinations.float() * 2 - 1).T == sets.shape[1]
@@ -109,6 +114,13 @@ class Labels:
 
     def subset(self, rows: Tensor) -> Self:
         return replace(self, truth=self.truth[rows], known=self.known[rows])
+
+    def guessed(self, scores: Tensor) -> Self:
+        """The labels of other images, as their scores predict them."""
+        return replace(self, truth=self.rule.choose(scores), known=torch.ones(len(scores), dtype=torch.bool))
+
+    def joined(self, other: "Labels") -> Self:
+        return replace(self, truth=torch.cat([self.truth, other.truth]), known=torch.cat([self.known, other.known]))
 
     def occurring(self) -> Self:
         """Without the classes that no image has."""

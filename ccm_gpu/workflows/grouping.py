@@ -86,25 +86,29 @@ def split_into_folds(job: Job, data: Dataset, targets: list[Labels], grouping: G
     return folds, data.folds
 
 
+def count_copies(images: Rows, others: Rows) -> int:
+    """How many of the images are copies of one of the others."""
+    with timed("copies"):
+        originals = find_originals(images.joined(others), n_asked=len(images))
+    return int(torch.isin(originals[: len(images)], originals[len(images) :]).sum())
+
+
 def overlap(training: Dataset, test: Dataset, identities: tuple[Rows, Rows]) -> tuple[dict[str, Any], list[str]]:
     """The patients in both sets, or None if that cannot be known, and the test images that training has seen."""
     of_training, of_test = (identity.take() for identity in identities)
-    both = Rows({name: torch.cat([of_test[name], of_training[name]]) for name in of_test}, identities[0].device)
-    with timed("copies"):
-        originals = find_originals(both, n_asked=len(test.images))
-    n_copies = int(torch.isin(originals[: len(test.images)], originals[len(test.images) :]).sum())
+    n_seen = count_copies(identities[1], identities[0])
     n_identical = int(torch.isin(of_test["fingerprints"], of_training["fingerprints"]).sum())
     n_patients = _shared_patients(training, test)
     notes = []
-    if n_patients or n_copies:
+    if n_patients or n_seen:
         notes.append(
             "Training and test data overlap, so the error is optimistic. "
             f"Patients in both: {'unknown' if n_patients is None else f'{n_patients:,}'}. "
-            f"Test images that are copies of a training image: {n_copies:,}."
+            f"Test images that are copies of a training image: {n_seen:,}."
         )
     elif n_patients is None:
         notes.append("Whether training and test data share patients is unknown, for lack of ids that both have.")
-    return {"patients": n_patients, "identical_images": n_identical, "copies": n_copies}, notes
+    return {"patients": n_patients, "identical_images": n_identical, "copies": n_seen}, notes
 
 
 def _shared_patients(training: Dataset, test: Dataset) -> int | None:

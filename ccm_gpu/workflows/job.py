@@ -13,6 +13,7 @@ from ccm_gpu.data.datasets.listing import Selection
 from ccm_gpu.data.faults import silence_parsers
 from ccm_gpu.errors import require, require_whole
 from ccm_gpu.features.registry import added_code
+from ccm_gpu.learning.adaptation import NEEDS_TUNING
 from ccm_gpu.ops.backend import kernels_for, resolve_device
 from ccm_gpu.runtime.cache import NO_CACHE, CacheSettings, DiskCache
 from ccm_gpu.runtime.rows import digest
@@ -106,6 +107,7 @@ class Job:
                 self.method.tune or self.settings.review.target_error is None,
                 "review.target_error makes no sense with tune=false, which gives no confidence: drop one of them",
             )
+            require(self.method.tune or not arguments.unlabelled, NEEDS_TUNING.format("--unlabelled"))
             has_inner_folds = self.method.tune or arguments.command == "audit" or arguments.multirun
             require(
                 has_inner_folds or "inner_folds" not in given_keys,

@@ -21,7 +21,7 @@ from ccm_gpu.workflows.job import Job
 from ccm_gpu.workflows.run.figures import Figures, by_target, figure_notes, run_figures, summary
 from ccm_gpu.workflows.run.folder import CONFIG_FILE, METRICS_FILE, PREDICTIONS_FILE
 from ccm_gpu.workflows.run.outcome import Outcome, Result
-from ccm_gpu.workflows.run.predictions import Look, column_name, prediction_columns
+from ccm_gpu.workflows.run.predictions import Look, column_name, prediction_columns, unfamiliar_set_notes
 
 N_CARDS = 24
 
@@ -38,7 +38,10 @@ def write_results(job: Job, folder: Path, outcome: Outcome) -> Figures:
         "data_digest": outcome.data_digest,
         "versions": {"ccm-gpu": __version__, "python": platform.python_version()} | library_versions(),
     }
-    notes = [*outcome.notes, *outcome.grouping.notes, *figure_notes(figures), *_replay_notes(job, record)]
+    notes = [*outcome.notes, *outcome.grouping.notes, *figure_notes(figures)]
+    figures |= _look_figures(outcome.looks)
+    notes += unfamiliar_set_notes(figures.get("n_unfamiliar", 0), len(outcome.looks), outcome.method.false_alarms)
+    notes += _replay_notes(job, record)
     metrics = figures | {"scored_on": outcome.scored_on, "grouping": outcome.grouping.figures} | outcome.figures
     metrics |= {
         "method": outcome.method.name,
@@ -62,6 +65,11 @@ def write_results(job: Job, folder: Path, outcome: Outcome) -> Figures:
     metrics |= {"seconds": seconds_by_stage()} | record
     (folder / METRICS_FILE).write_text(json.dumps(metrics, indent=2) + "\n")
     return metrics
+
+
+def _look_figures(looks: list[Look]) -> Figures:
+    answers = [look.unfamiliar == "yes" for look in looks if look.unfamiliar]
+    return {"n_posed": sum(bool(look.pose) for look in looks), "n_unfamiliar": sum(answers)} if answers else {}
 
 
 def _replay_notes(job: Job, record: Figures) -> list[str]:
