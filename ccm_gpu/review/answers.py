@@ -58,6 +58,7 @@ class Answers:
         return column._replace(cells=cells)
 
     def changes(self) -> list[Change]:
+        """The labels that differ from the archive's because a person changed, filled in or merged them."""
         return [
             Change(path, target, old, new)
             for target, audited in self.archive.targets.items()
@@ -68,11 +69,6 @@ class Answers:
 
 def saved_answers(run: Path) -> Answers:
     return Answers(Archive.load(run), Log(run).steps().values())
-
-
-def confirmed_changes(run: Path) -> list[Change]:
-    """The labels that differ from the archive's because a person changed, filled in or merged them."""
-    return saved_answers(run).changes()
 
 
 def _renamed(cell: str, new_names: Mapping[str, str], separator: str | None) -> str:

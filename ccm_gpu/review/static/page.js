@@ -98,7 +98,8 @@ const page = {
       grid.show();
       this.showStatus();
       const isFinished = wasOpen && !this.unsaved && grid.cards.every((card) => isSettled(card) || !card.isImage);
-      if (isSaved) isFinished ? this.next() : this.refresh();
+      if (isFinished) this.next();
+      else if (!(this.trouble instanceof ServerLost)) this.refresh();
       return isSaved;
     });
     return this.steps;
