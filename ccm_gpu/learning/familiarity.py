@@ -18,8 +18,9 @@ from ccm_gpu.runtime.threads import spans
 
 # These and the constants of Neighbourhood were chosen on UNIFESP.
 N_AXES, N_NEIGHBOURS = 128, 16
-IMAGES_FOR_AN_AXIS, IMAGES_FOR_A_NEIGHBOUR = 6, 10  # a small training set gets fewer of both
-N_LANDMARKS, MOST_REFERENCES = 1024, 10_000
+IMAGES_FOR_AN_AXIS, IMAGES_FOR_A_NEIGHBOUR = 3, 80  # a small training set gets fewer of both
+N_LANDMARKS, MOST_REFERENCES = 1024, 8192
+N_FOLDS, ENOUGH_HELD_OUT = 5, 1500
 COMPARED_AT_ONCE = 1024
 
 
@@ -29,8 +30,8 @@ class Neighbourhood:
     references: Tensor  # (R, axes), float16 on the CPU: the directions of training images
     nearness: Tensor  # (R,): each one's mean cosine with its nearest references of other groups
     n_neighbours: int = field(default=N_NEIGHBOURS, kw_only=True)
-    expected_share: float = field(default=0.75, kw_only=True)  # of its neighbours' nearness, which an image should have
-    weight: float = field(default=8.0, kw_only=True)  # beside a decision value
+    expected_share: float = field(default=0.9, kw_only=True)  # of its neighbours' nearness, which an image should have
+    weight: float = field(default=5.0, kw_only=True)  # beside a decision value
 
     def closeness(self, coordinates: Tensor) -> Tensor:
         """(N,): what an image's neighbours add to its best decision value, to give its familiarity."""
@@ -43,7 +44,7 @@ class Neighbourhood:
 def fit_neighbourhood(
     kernel: Mapping[Term, float], encodings: Encodings, groups: Tensor, seed: int
 ) -> tuple[Neighbourhood, Tensor]:
-    """Also gives each image's closeness to the other groups, or NaN if it is not among the references.
+    """Also gives each image's closeness to the other groups when its own is held out, or NaN if it never is.
 
     Args:
         kernel: the factor of each term.
@@ -59,14 +60,25 @@ def fit_neighbourhood(
         return sum(grams, start=torch.zeros(()))
 
     gram = torch.cat([*map(against_landmarks, spans(len(rows), 2 * N_LANDMARKS))]).double()
-    axes, bias = _leading_axes(gram[chosen], min(N_AXES, max(len(chosen) // IMAGES_FOR_AN_AXIS, 2)))
-    heads = [Head(term, 1 / factor, landmarks[term.cue], axes.T * factor) for term, factor in kernel.items()]
-    references = functional.normalize(gram @ axes + bias).half().cpu()
-    count = min(N_NEIGHBOURS, max(len(rows) // IMAGES_FOR_A_NEIGHBOUR, 1))
-    nearness, neighbours = _nearest(references, references, count, groups[rows])
-    found = Neighbourhood(Scorer(heads, bias), references, nearness, n_neighbours=count)
-    closeness = torch.full(groups.shape, torch.nan).index_put_((rows,), found._closeness(nearness, neighbours))
-    return found, closeness
+    n_axes = min(N_AXES, max(len(chosen) // IMAGES_FOR_AN_AXIS, 2))
+    n_neighbours = min(N_NEIGHBOURS, max(len(rows) // IMAGES_FOR_A_NEIGHBOUR, 3), len(rows))
+
+    def fitted(is_kept: Tensor) -> tuple[Neighbourhood, Tensor]:
+        """With the axes of some of the landmarks, and the closeness of every reference."""
+        axes, bias = _leading_axes(gram[chosen[is_kept]][:, is_kept], n_axes)
+        axes = axes.new_zeros(len(chosen), len(bias)).index_put_((is_kept.to(axes.device),), axes)
+        heads = [Head(term, 1 / factor, landmarks[term.cue], axes.T * factor) for term, factor in kernel.items()]
+        references = functional.normalize(gram @ axes + bias).half().cpu()
+        nearness, neighbours = _nearest(references, references, n_neighbours, groups[rows])
+        found = Neighbourhood(Scorer(heads, bias), references, nearness, n_neighbours=n_neighbours)
+        return found, found._closeness(nearness, neighbours)
+
+    # An image that shaped the axes stands out on them more than a new one would.
+    folds, closeness = groups[rows].unique(return_inverse=True)[1] % N_FOLDS, torch.full(groups.shape, torch.nan)
+    for fold in folds.unique():
+        if (~closeness.isnan()).sum() < ENOUGH_HELD_OUT and (folds[chosen] != fold).any():
+            closeness[rows[folds == fold]] = fitted(folds[chosen] != fold)[1][folds == fold]
+    return fitted(torch.ones_like(chosen, dtype=torch.bool))[0], closeness
 
 
 def _leading_axes(gram: Tensor, n_axes: int) -> tuple[Tensor, Tensor]:
