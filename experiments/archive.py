@@ -1,22 +1,35 @@
-"""What an archive does to UNIFESP.
+"""What the audit finds, and what an archive's formats do to a method.
 
-audit: change 15% of the labels, and see how many of the top suspects are those.
+audit: change 1% or 15% of DATA's labels, and see how many of the top suspects are those. Needs cleanlab.
+messy: DATA is a folder of archives that messy_archive.py wrote, each in a subfolder with its truth.csv.
+hidden: take the labels from each class of DATA in turn, and see how many suggestions for it are withheld.
+scale: time what an audit learns, on DATA synthetic vectors and on ten times as many. DATA is a number.
 dicom: rewrite the images as 12-bit DICOM of both polarities and 16-bit PNG, and compare the errors.
+
+With cache.enabled=true, the repeated audits of one set share their encoding.
 """
 
+import csv
+import resource
 import tempfile
+import time
+from collections import Counter, defaultdict
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from common import error_of, parse, print_table, run, write_data
+import torch
+from common import duration, error_of, parse, print_table, run, write_data
 from PIL import Image
 from workload import write_dicom
 
 import ccm_gpu
+from ccm_gpu.curation.embedding import MOST_AXES
+from ccm_gpu.curation.inspection import inspect
+from ccm_gpu.curation.ridge import FoldRidge
 from ccm_gpu.data.datasets.dataset import Column, Dataset, load_dataset
+from ccm_gpu.learning.labels import Labels
 
-CHANGED = 0.15
 LOOK_ALIKES = [
     ("chest", "thoracic_spine", "clavicles", "shoulder"),
     ("abdomen", "lumbar_spine", "pelvis", "hip"),
@@ -26,37 +39,119 @@ LOOK_ALIKES = [
     ("forearm", "lower_leg", "thigh"),
     ("skull", "sinus", "cervical_spine"),
 ]
+FOUND_AS = {  # each kind of file in truth.csv, and the finding that it should get
+    "blank": "blank",
+    "other_modality": "other_modality",
+    "stranger": "unfamiliar",
+    "turned": "pose",
+    "inverted": "pose",
+}
 
 
-def audit(data: Dataset, folder: Path, words: list[str]) -> None:
-    def row(kind: str, families: list[tuple[str, ...]], seed: int) -> list[object]:
+def _audited(data: Dataset, labels: list, folder: Path, words: list[str]) -> dict:
+    table = write_data(replace(data, targets={"label": Column(labels)}), folder / "changed.csv")
+    return run("audit", table, *words, tables=["suspects", "probabilities"])
+
+
+def audit(source: Path, folder: Path, words: list[str]) -> None:
+    from cleanlab.filter import find_label_issues
+    from cleanlab.rank import get_label_quality_scores
+
+    data = load_dataset(source)
+    rows = {str(image): row for row, image in enumerate(data.images)}
+
+    def row(kind: str, share: float, n_top: int, families: list[tuple[str, ...]], seed: int) -> list[object]:
         rng, labels = np.random.default_rng(seed), list(data.labels)
         choices = {label: [other for other in family if other != label] for family in families for label in family}
         eligible = [row for row, label in enumerate(labels) if label in choices]
-        changed = rng.choice(eligible, round(CHANGED * len(labels)), replace=False)
+        changed = rng.choice(eligible, round(share * len(labels)), replace=False)
         for number in changed:
             labels[number] = rng.choice(choices[labels[number]])
-        metrics = run(
-            "audit",
-            write_data(replace(data, targets={"label": Column(labels)}), folder / "noisy.csv"),
-            *words,
-            tables=["suspects"],
-        )
-        top = {Path(suspect["path"]) for suspect in metrics["suspects"][: len(changed)]}
-        found = len(top & {data.images[number] for number in changed})
-        return [kind, seed, len(changed), f"{found / len(changed):.1%}", metrics["estimated_wrong_labels"]]
+        metrics, classes = _audited(data, labels, folder, words), sorted(set(labels))
+        numbers = np.array([*map(classes.index, labels)])
+        chances = np.array([[float(image[label]) for label in classes] for image in metrics["probabilities"]])
+        orders = [
+            [rows[one["path"]] for one in metrics["suspects"]],
+            get_label_quality_scores(numbers, chances).argsort(),
+        ]
+        found = [f"{np.isin(changed, order[:n_top]).mean():.1%}" if share else "" for order in orders]
+        estimates = metrics["estimated_wrong_labels"], find_label_issues(numbers, chances, n_jobs=1).sum()
+        return [kind, seed, len(changed), n_top, *found, *estimates, len(metrics["alike_labels"])]
 
-    kinds = {"to any other class": [tuple(sorted(set(data.labels)))], "to a look-alike": LOOK_ALIKES}
-    rows = (row(kind, families, seed) for kind, families in kinds.items() for seed in range(3))
+    any_class, n_images = [tuple(sorted(set(data.labels)))], len(data.images)
+    trials = [
+        ("none", 0, 0, any_class, 1),
+        ("1%, to any other class", 0.01, round(0.02 * n_images), any_class, 3),
+        ("15%, to any other class", 0.15, round(0.15 * n_images), any_class, 3),
+        ("15%, to a look-alike", 0.15, round(0.15 * n_images), LOOK_ALIKES, 3),
+    ]
+    header = ["changed", "seed", "number", "top", "found there", "by cleanlab", "estimate", "cleanlab's", "alike"]
+    print_table(header, (row(*trial, seed) for *trial, n_seeds in trials for seed in range(n_seeds)))
+
+
+def messy(source: Path, folder: Path, words: list[str]) -> None:
+    def row(made: Path) -> list[object]:
+        truth = {one["path"]: one for one in csv.DictReader((made / "truth.csv").read_text().splitlines())}
+        metrics = run("audit", made / "archive", "--label", "BodyPartExamined", *words, tables=["suspects", "findings"])
+        n_wrong = sum(one["wrong"] == "1" for one in truth.values())
+        n_on_top = sum(truth[one["path"]]["wrong"] == "1" for one in metrics["suspects"][:n_wrong])
+        names = {one["tag"]: one["label"] for one in truth.values() if one["wrong"] == "0" and one["label"]}
+        n_true = sum(len({names[tag] for tag in group}) == 1 for group in metrics["alike_labels"])
+        kinds, found = defaultdict(set), defaultdict(list)
+        for finding in metrics["findings"]:
+            kinds[finding["path"]].add(finding["kind"])
+        for path, one in truth.items():
+            if one["kind"] in FOUND_AS:
+                found[FOUND_AS[one["kind"]]].append(FOUND_AS[one["kind"]] in kinds[path])
+            elif one["kind"] in ("copy", "plain"):
+                found[one["kind"]].append("copy" in kinds[path] if one["twin"] else bool(kinds[path]))
+        shares = [f"{np.mean(found[kind]):.1%}" for kind in shown]
+        pairs = f"{n_true} and {len(metrics['alike_labels']) - n_true}"
+        return [made.name, n_wrong, metrics["estimated_wrong_labels"], f"{n_on_top / n_wrong:.1%}", pairs, *shares]
+
+    shown = ("blank", "other_modality", "copy", "pose", "unfamiliar", "plain")
+    header = ["archive", "wrong tags", "estimate", "among as many top suspects", "true and false alike pairs", *shown]
+    print_table(header, (row(truth.parent) for truth in sorted(source.resolve().glob("*/truth.csv"))))
+
+
+def hidden(source: Path, folder: Path, words: list[str]) -> None:
+    data = load_dataset(source)
+    is_dropped = np.random.default_rng(0).random(len(data.images)) < 0.1
+
+    def row(name: str) -> list[object]:
+        labels = [None if label == name or gone else label for label, gone in zip(data.labels, is_dropped, strict=True)]
+        suggestions = {one["path"]: one["predicted"] for one in _audited(data, labels, folder, words)["suspects"]}
+        withheld, is_own = np.array([not suggestions[str(x)] for x in data.images]), np.array(data.labels) == name
+        return [name, is_own.sum(), f"{withheld[is_own].mean():.0%}", f"{withheld[is_dropped & ~is_own].mean():.0%}"]
+
+    names = [name for name, size in Counter(data.labels).most_common() if 30 <= size <= 80]
+    print_table(["class without labels", "images", "withheld", "of other unlabelled images"], map(row, names))
+
+
+def scale(source: Path, folder: Path, words: list[str]) -> None:
+    def row(n_images: int, n_classes: int) -> list[object]:
+        torch.manual_seed(0)
+        true, spread = torch.randint(n_classes, (n_images,)), (torch.arange(MOST_AXES) + 10.0).rsqrt() / 3
+        vectors = torch.randn(n_images, MOST_AXES).add_(torch.randn(n_classes, MOST_AXES)[true], alpha=0.5).mul_(spread)
+        given = torch.where(torch.rand(n_images) < 0.1, torch.randint(n_classes, (n_images,)), true)
+        labels, rows = Labels.of("label", given[:, None].tolist(), is_set=False), torch.arange(n_images)
+        start, ridge = time.perf_counter(), FoldRidge.for_archive(vectors, rows // 2 % 5, rows // 2, rows >= 0)
+        _, judgements = inspect(ridge, [labels], torch.full((n_images,), 0.07), rows < 0, rows >= 0)
+        seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+        counts = int((given != true).sum()), round(float(judgements["label"].suspicion.nansum()))
+        return [f"{n_images:,}", f"{n_classes:,}", duration(seconds), f"{peak:.1f} GB", *counts]
+
+    sizes = [(int(source.name) * factor, n_classes) for factor in (1, 10) for n_classes in (57, 1000)]
     print_table(
-        ["labels changed", "seed", "number", "changed ones among as many top suspects", "estimated number"], rows
+        ["images", "classes", "time", "peak so far", "wrong labels", "estimate"], (row(*size) for size in sizes)
     )
 
 
-def dicom(data: Dataset, folder: Path, words: list[str]) -> None:
+def dicom(source: Path, folder: Path, words: list[str]) -> None:
+    data = load_dataset(source)
     paths = [folder / (f"{row}.png" if row % 3 == 2 else f"IM{row}") for row in range(len(data.images))]
-    for row, (source, path) in enumerate(zip(data.images, paths, strict=True)):
-        pixels = ccm_gpu.read_image(source).numpy()
+    for row, (image, path) in enumerate(zip(data.images, paths, strict=True)):
+        pixels = ccm_gpu.read_image(image).numpy()
         if path.suffix:
             Image.fromarray((pixels * 65535).round().astype(np.uint16)).save(path, compress_level=1)
         else:
@@ -69,7 +164,7 @@ def dicom(data: Dataset, folder: Path, words: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    tables = {"audit": audit, "dicom": dicom}
+    tables = {"audit": audit, "messy": messy, "hidden": hidden, "scale": scale, "dicom": dicom}
     arguments, passed_on = parse(__doc__, tables)
     with tempfile.TemporaryDirectory() as scratch:
-        tables[arguments.table](load_dataset(arguments.data), Path(scratch).resolve(), passed_on)
+        tables[arguments.table](arguments.data, Path(scratch).resolve(), passed_on)

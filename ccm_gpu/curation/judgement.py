@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from ccm_gpu.curation.label_noise import NoiseModel
 from ccm_gpu.curation.neighbours import Neighbours, class_closeness, nearest_neighbours
@@ -12,9 +13,12 @@ from ccm_gpu.curation.telling_apart import first_names
 from ccm_gpu.learning.labels import Labels
 
 CLEANING_ROUNDS = 2
+DOUBTED = 0.5  # a label that is more likely wrong than this is not learned from
 LEAST_GROUPS = 4  # a class needs images of so many patients to be checked
 LEAST_KAPPA = 0.3  # the share of the errors of mere guessing that the model must be rid of
-LEAST_COVERED, COVER_MARGIN = 0.03, 0.02  # a share of the labelled images, and a cosine
+LOOK_AXES, LOOK_SHARPNESS = 12, 22.0
+GAP_WEIGHT = 4.0
+LEAST_COVERED, COVER_MARGIN = 0.03, 0.03  # a share of the labelled images, and a cosine
 
 
 @dataclass(frozen=True)
@@ -38,23 +42,24 @@ def judge(labels: Labels, ridge: FoldRidge, nearest: Neighbours, is_judged: Tens
     is_judged = is_judged & _has_any(labels, is_checked)
 
     suspicion, is_trusted = torch.full((len(scores),), torch.nan, dtype=torch.float64), is_teacher
-    noise = [NoiseModel.first_guess(2) for _ in labels.classes] if labels.rule.is_set else []
-    one_of, closeness = NoiseModel.first_guess(len(labels.classes)), torch.zeros_like(scores)
+    yes_or_no = {column: NoiseModel(2) for column in is_checked.nonzero()[:, 0].tolist()}
+    one_of, hints = NoiseModel(len(labels.classes)), list[Tensor]()
     for number in range(CLEANING_ROUNDS + 1 if is_judged.any() else 0):
         if number:
             scores = ridge.scores(labels.truth, _weights(labels, is_trusted))
         if labels.rule.is_set:
-            suspicion[is_judged] = _any_wrong(noise, scores[is_judged], labels.truth[is_judged], is_checked)
+            suspicion[is_judged] = _any_wrong(yes_or_no, scores[is_judged], labels.truth[is_judged])
         else:
-            if number:  # before any cleaning, wrong labels would vouch for their neighbours
-                closeness = class_closeness(ridge.vectors, ridge.groups, labels, is_trusted)
-            suspicion[is_judged] = one_of.fit(scores[is_judged], closeness[is_judged], labels.numbers[is_judged])
-        is_trusted = is_teacher & ~(suspicion > 0.5)
+            # Before any cleaning, wrong labels would vouch for their neighbours.
+            hints = _hints(ridge, scores, labels, is_trusted) if number else []
+            own = [hint[is_judged] for hint in hints]
+            suspicion[is_judged] = one_of.fit(scores[is_judged], own, labels.numbers[is_judged])
+        is_trusted = is_teacher & ~(suspicion > DOUBTED)
 
     # If the model doubts a whole class, it has not learned that class.
     is_checked &= _n_groups(labels.truth, ridge.groups, is_trusted) > 0
     suspicion[~_has_any(labels, is_checked)] = torch.nan
-    evidence = one_of.logits(scores, closeness) if is_judged.any() and not labels.rule.is_set else 2 * scores - 1
+    evidence = one_of.logits(scores, hints) if is_judged.any() and not labels.rule.is_set else 2 * scores - 1
     is_covered = _covered(teachers, nearest, is_teacher)
     return Judgement(labels, alike_labels, is_checked, scores.amax(1), evidence, suspicion, is_covered)
 
@@ -107,17 +112,33 @@ def _kappa(scores: Tensor, labels: Labels, is_large: Tensor) -> Tensor:
     return 1 - (errors + (errors * (1 - errors) / len(truth)).sqrt()) / by_chance
 
 
-def _any_wrong(noise: list[NoiseModel], scores: Tensor, truth: Tensor, is_checked: Tensor) -> Tensor:
-    """For sets, the chance that any checked yes or no is wrong."""
+def _hints(ridge: FoldRidge, scores: Tensor, labels: Labels, is_trusted: Tensor) -> list[Tensor]:
+    """For each image and class: how close the class's images lie, and how alike the class is to the predicted one.
+
+    The second is because a model in doubt slips between look-alikes: it may take a pelvis for a hip, but not a hand.
+    """
+    rows = is_trusted.nonzero()[:, 0]
+    coarse = functional.normalize(ridge.vectors[:, :LOOK_AXES].cpu()[rows])
+    looks = functional.normalize(
+        coarse.new_zeros(scores.shape[1], coarse.shape[1]).index_add_(0, labels.numbers[rows], coarse)
+    )
+    likeness = (scores * LOOK_SHARPNESS).softmax(1) @ looks @ looks.T
+    doubt = (1 - scores.amax(1, keepdim=True)).clamp(0, 1)
+    return [class_closeness(ridge.vectors, ridge.groups, labels, is_trusted), likeness.mul_(doubt)]
+
+
+def _any_wrong(noise: dict[int, NoiseModel], scores: Tensor, truth: Tensor) -> Tensor:
+    """For sets, the chance that any yes or no is wrong, in the columns that have a model."""
     all_right = torch.ones(len(scores), dtype=torch.float64)
-    for column in is_checked.nonzero()[:, 0].tolist():
+    for column, model in noise.items():
         no_or_yes = torch.stack([1 - scores[:, column], scores[:, column]], dim=1)
-        all_right *= 1 - noise[column].fit(no_or_yes, torch.zeros_like(no_or_yes), truth[:, column].long())
+        all_right *= 1 - model.fit(no_or_yes, [], truth[:, column].long())
     return 1 - all_right
 
 
 def _covered(teachers: Neighbours, nearest: Neighbours, is_teacher: Tensor) -> Tensor:
     """Labelled images must be near an image, and not much farther than the unlabelled ones of its kind."""
     labelled, of_any = (one.similarities[:, :3].mean(1) for one in (teachers, nearest))
-    cover = 2 * labelled - of_any
+    cover = labelled - GAP_WEIGHT * (of_any - labelled)
+    cover = (cover + cover[nearest.rows].mean(1)) / 2
     return cover >= cover[is_teacher].quantile(LEAST_COVERED) - COVER_MARGIN

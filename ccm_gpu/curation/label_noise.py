@@ -5,7 +5,7 @@ its own sharpness and offset, so that a catch-all class, which fits few of its i
 mistakes. Each also has its own likely wrong labels, since people mix up classes that look alike.
 """
 
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -14,57 +14,50 @@ from torch import Tensor
 from ccm_gpu.runtime.progress import timed
 
 # These hold each class near the common fit, and the changes near uniform, until many images say otherwise.
-SHARPNESS_PENALTY, OFFSET_PENALTY, FACTOR_PENALTY = 2.0, 0.4, 0.0125
+SHARPNESS_PENALTY, OFFSET_PENALTY, FACTOR_PENALTY = 5.0, 0.4, 0.0125
 CHANGES_OF_A_CLASS, CHANGES_TO_A_LABEL = 20.0, 20.0  # how many changes the prior counts as
-# Rare wrong labels can pass for a model's own slips, so the likeliest rate may be 0. No archive is that clean.
-LEAST_RATE, MOST_RATE, FIRST_RATE = 0.01, 0.5, 0.12
+# Rare wrong labels can pass for a model's own slips, so the likeliest rate may be 0, and with it every score.
+LEAST_RATE, MOST_RATE, FIRST_RATE = 0.03, 0.5, 0.12
 FIRST_SHARPNESS = 12.0
+MOST_OF_HINTS = (10.0, 2.0)  # their factors; with more, the second would excuse wrong labels as the model's slips
+N_HINTS = len(MOST_OF_HINTS)
 N_RIVALS = 24  # an image's true class is sought among its label and so many best classes
 N_FITS, STEPS_OF_A_FIT, N_RECOUNTS = 2, 20, 3
 
 
-@dataclass
 class NoiseModel:
-    """Each `fit` goes on from the last, which should have had the same images and labels."""
+    """Each `fit` goes on from the last, which should have had the same images and labels.
 
-    parameters: Tensor  # the log-odds of the rate, the factor of the second evidence, and the log of the sharpness;
-    # then each class's change to that, and its offset
+    The evidence is `scores` (N, K), which are near 1 for an image's class and near 0 for the others, and up to N_HINTS
+    `hints` of that shape and of a like scale.
+    """
 
-    @classmethod
-    def first_guess(cls, n_classes: int) -> "NoiseModel":
-        start = [_log_odds(FIRST_RATE), 0, np.log(FIRST_SHARPNESS), *[0] * (2 * n_classes)]
-        return cls(torch.tensor(start, dtype=torch.float64))
+    def __init__(self, n_classes: int) -> None:
+        # The log-odds of the rate, the log of the sharpness, the hints' factors, and then for each class its change to
+        # that sharpness, and its offset.
+        start = [_log_odds(FIRST_RATE), np.log(FIRST_SHARPNESS), *[0] * (N_HINTS + 2 * n_classes)]
+        self._parameters = torch.tensor(start, dtype=torch.float64)
 
-    def logits(self, scores: Tensor, closeness: Tensor) -> Tensor:
+    def logits(self, scores: Tensor, hints: Sequence[Tensor]) -> Tensor:
         """(N, K), whose softmax is the chance of each true class for an image whose label is not known."""
-        sharpness, offsets = _by_class(self.parameters)
-        return torch.addcmul(offsets.float(), scores, sharpness.float()).add_(
-            closeness, alpha=float(self.parameters[1])
-        )
+        return _logits(self._parameters.float(), scores, hints, slice(None))
 
-    def fit(self, scores: Tensor, closeness: Tensor, labels: Tensor) -> Tensor:
-        """The chance that each of `labels` (N,) is wrong.
-
-        Args:
-            scores: (N, K), near 1 for an image's class and near 0 for the others.
-            closeness: (N, K), a second kind of evidence, on any scale near that one.
-        """
+    def fit(self, scores: Tensor, hints: Sequence[Tensor], labels: Tensor) -> Tensor:
+        """The chance that each of `labels` (N,) is wrong."""
         from scipy.optimize import minimize
         from threadpoolctl import threadpool_limits
 
         n_classes = scores.shape[1]
         rivals = scores.scatter(1, labels[:, None], -torch.inf).topk(min(N_RIVALS, n_classes - 1)).indices
         classes = torch.cat([labels[:, None], rivals], dim=1)
-        scores, closeness = (values.gather(1, classes).double() for values in (scores, closeness))
+        scores, *hints = (values.gather(1, classes).double() for values in (scores, *hints))
         mix_ups = torch.full(rivals.shape, 1 / (n_classes - 1), dtype=torch.float64)
-        penalties = torch.tensor(
-            [0, FACTOR_PENALTY, 0, *[SHARPNESS_PENALTY] * n_classes, *[OFFSET_PENALTY] * n_classes]
-        )
+        by_class = [*[SHARPNESS_PENALTY] * n_classes, *[OFFSET_PENALTY] * n_classes]
+        penalties = torch.tensor([0, 0, *[FACTOR_PENALTY] * N_HINTS, *by_class])
 
         def chances(parameters: Tensor) -> Tensor:
             """Of each class being the true one and the image getting its label."""
-            (sharpness, offsets), rate = _by_class(parameters), parameters[0].sigmoid()
-            truth = (scores * sharpness[classes] + offsets[classes] + parameters[1] * closeness).softmax(1)
+            truth, rate = _logits(parameters, scores, hints, classes).softmax(1), parameters[0].sigmoid()
             return torch.cat([truth[:, :1] * (1 - rate), truth[:, 1:] * mix_ups * rate], dim=1)
 
         @torch.enable_grad()
@@ -73,17 +66,20 @@ class NoiseModel:
             loss = (penalties * parameters.square()).sum() - chances(parameters).sum(1).log().sum()
             return loss.item(), torch.autograd.grad(loss, parameters)[0].numpy()
 
-        bounds = [(_log_odds(LEAST_RATE), _log_odds(MOST_RATE)), (0, 100), (0, 6), *[(-10, 10)] * (2 * n_classes)]
+        rates = (_log_odds(LEAST_RATE), _log_odds(MOST_RATE))
+        bounds = [rates, (0, 6), *[(0, most) for most in MOST_OF_HINTS], *[(-10, 10)] * (2 * n_classes)]
         with timed("noise"), threadpool_limits(1, "blas"):  # its waiting threads would take the cores from torch's
             for number in range(N_FITS + 1):
                 for _ in range(N_RECOUNTS):
-                    joint = chances(self.parameters)
+                    joint = chances(self._parameters)
                     changed = joint[:, 1:] / joint.sum(1, keepdim=True)
                     mix_ups = _mix_ups(changed, rivals, labels, n_classes)
                 if number < N_FITS:
                     options = {"maxiter": STEPS_OF_A_FIT}
-                    fitted = minimize(loss_and_slope, self.parameters.numpy(), jac=True, bounds=bounds, options=options)
-                    self.parameters = torch.from_numpy(fitted.x)
+                    fitted = minimize(
+                        loss_and_slope, self._parameters.numpy(), jac=True, bounds=bounds, options=options
+                    )
+                    self._parameters = torch.from_numpy(fitted.x)
         return changed.sum(1)
 
 
@@ -91,9 +87,12 @@ def _log_odds(chance: float) -> float:
     return np.log(chance / (1 - chance))
 
 
-def _by_class(parameters: Tensor) -> tuple[Tensor, Tensor]:
-    changes, offsets = parameters[3:].view(2, -1)
-    return (parameters[2] + changes).exp(), offsets
+def _logits(parameters: Tensor, scores: Tensor, hints: Sequence[Tensor], classes: Tensor | slice) -> Tensor:
+    changes, offsets = parameters[2 + N_HINTS :].view(2, -1)
+    logits = torch.addcmul(offsets[classes], scores, (parameters[1] + changes).exp()[classes])
+    for factor, hint in zip(parameters[2:], hints, strict=False):
+        logits.addcmul_(hint, factor)
+    return logits
 
 
 def _mix_ups(changed: Tensor, rivals: Tensor, labels: Tensor, n_classes: int) -> Tensor:

@@ -11,8 +11,10 @@ MOST_RANKED = 500
 MOST_LUCK = 5e-4
 LEAST_LIFT = 0.5  # of the way from a label's share of all images to 1
 LEAST_RIVALRY = 0.1  # the mean score for another class that makes a label worth testing against it
-LEAST_OF_A_NAME, LEAST_TOGETHER = 10, 0.6  # how many of a name's images must look like the class, and what share
-DISTINCT_AUC, STANDARD_ERRORS = 0.78, 1.5  # the AUC between two alike names lies so far below that
+LEAST_OF_A_NAME, LEAST_TOGETHER = 11, 0.6  # how many of a name's images must look like the class, and what share
+# The AUC between two names of one class is surely under a limit. A rare name is more often a class of its own, so the
+# limit rises from the first of these to the second with the name's share.
+AUC_LIMITS, LIMIT_PER_SHARE, STANDARD_ERRORS = (0.65, 0.8), 0.5, 1.5
 VOTES = torch.tensor([5.0, 4, 3, 2, 1])  # of the nearest neighbours
 
 
@@ -63,7 +65,7 @@ def _is_second_name(scores: Tensor, truth: Tensor, neighbours: Neighbours, is_us
     nearest = neighbours.rows[rows, : len(VOTES)]
     votes = (has_own[nearest] * VOTES[: nearest.shape[1]] - has_rival[nearest].float()).sum(1) - 0.01 * rival[rows]
     return (
-        area + STANDARD_ERRORS * error < DISTINCT_AUC
+        area + STANDARD_ERRORS * error < min(AUC_LIMITS[0] + LIMIT_PER_SHARE * n_own / (n_own + n_rival), AUC_LIMITS[1])
         and not stands_out(votes, is_own)
         and stands_out((own + rival)[is_used], (has_own | has_rival)[is_used])
     )

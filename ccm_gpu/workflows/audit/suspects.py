@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ccm_gpu.curation.archive import Archive, Audited
-from ccm_gpu.curation.judgement import Judgement
+from ccm_gpu.curation.judgement import DOUBTED, Judgement
 from ccm_gpu.data.datasets.dataset import Column
 from ccm_gpu.data.output import write_csv, write_workbook
 from ccm_gpu.learning.calibration import Calibration
@@ -49,7 +49,7 @@ def result_of(
 
 def _add_suggestions(job: Job, result: Result, judgement: Judgement, groups: Tensor, marks: Marks) -> None:
     labels, scores, column = judgement.labels, judgement.scores, result.truth
-    is_trusted = labels.known & ~marks.is_foreign & ~(judgement.suspicion > 0.5)
+    is_trusted = labels.known & ~marks.is_foreign & ~(judgement.suspicion > DOUBTED)
     calibration = None
     if job.method.tune:
         calibration = Calibration.fit(scores[is_trusted], labels.subset(is_trusted), groups[is_trusted])
