@@ -2,28 +2,20 @@
 
 methods: error on DATA's own folds and on a second split.  times: of prediction.
 ablation: the cues, alone and left out.  curve: error against the number of training images.
-mirror: telling chest images from their mirror images.
 """
 
 import contextlib
 import sys
 import tempfile
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from common import best_seconds, duration, error_of, parse, print_table, run, write_data
-from PIL import Image
-from sklearn.cluster import KMeans
 
 import ccm_gpu
 from ccm_gpu import cli
-from ccm_gpu.data.datasets.dataset import Column, Dataset, load_dataset
-from ccm_gpu.features.encoder import FittingEncoder
-from ccm_gpu.ops.backend import resolve_device
-from ccm_gpu.runtime.cache import NO_CACHE
+from ccm_gpu.data.datasets.dataset import load_dataset
 
 METHODS = {
     "ccm": ["method=ccm"],
@@ -35,7 +27,6 @@ METHODS = {
 }
 SECOND_SPLIT = ["data.use_fold_column=false", "seed=1"]
 TRAINING_SIZES = (100, 200, 400, 800, 1200)
-CENTRE = 0.6  # of each side: this leaves out the side markers
 
 
 def methods(arguments: Any, words: list[str]) -> None:
@@ -100,40 +91,7 @@ def curve(arguments: Any, words: list[str]) -> None:
     print_table(["training images", *map(str, TRAINING_SIZES)], rows)
 
 
-def frontal_rows(chests: Dataset) -> np.ndarray:
-    """The larger of two clusters of the mirror-blind vectors. The smaller one holds the lateral views."""
-    method = ccm_gpu.make_classifier("fusion").method
-    described = method.reader(resolve_device("auto"))(chests.images).cues["steered"]
-    encoder = FittingEncoder(method.cues["steered"].stages(), described, torch.zeros(0), 0, NO_CACHE)
-    clusters = KMeans(2, n_init=5, random_state=0).fit_predict(encoder.encoding(described).part("even").float().cpu())
-    return np.flatnonzero(clusters == np.bincount(clusters).argmax())
-
-
-def mirror(arguments: Any, words: list[str]) -> None:
-    data = load_dataset(arguments.data)
-    chests = data.subset([row for row, label in enumerate(data.labels) if label == "chest"])
-
-    def row(name: str, real: Dataset) -> list[object]:
-        count = len(real.images)
-        with tempfile.TemporaryDirectory() as folder:
-            paths = [Path(folder, f"{number}.png") for number in range(2 * count)]
-            for number, source in enumerate(real.images):
-                pixels = (ccm_gpu.read_image(source) * 255).round().byte().numpy()
-                top, left = (round(side * (1 - CENTRE) / 2) for side in pixels.shape)
-                Image.fromarray(pixels[top:-top, left:-left]).save(paths[number], compress_level=1)
-                Image.fromarray(pixels[top:-top, left:-left][:, ::-1]).save(paths[count + number], compress_level=1)
-            twins = replace(
-                real.subset([*range(count)] * 2),
-                images=paths,
-                targets={"label": Column(["real"] * count + ["mirror"] * count)},
-            )
-            return [name, count, error_of(run("crossval", write_data(twins, Path(folder, "twins.csv")), *words))]
-
-    sets = {"frontal views (model-labelled)": chests.subset(frontal_rows(chests)), "all, lateral views too": chests}
-    print_table(["chest images", "pairs", "error (95% interval)"], map(row, sets, sets.values()))
-
-
 if __name__ == "__main__":
-    tables = {table.__name__: table for table in (methods, times, ablation, curve, mirror)}
+    tables = {table.__name__: table for table in (methods, times, ablation, curve)}
     parsed, passed_on = parse(__doc__, tables, methods={"nargs": "+", "choices": METHODS, "default": list(METHODS)})
     tables[parsed.table](parsed, passed_on)

@@ -10,7 +10,7 @@ For a set of images that is its own reference, read with `POSE_DESCRIBERS` among
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
@@ -71,24 +71,22 @@ class PoseFinder:
     decision_weight: float = field(default=5.0, kw_only=True)  # and adds its best decision value times this
 
     def cells(self, described: Described) -> Rows:
-        """Both views as grids (N, n, n, 8) of unit length, in which faint and strong parts count more nearly alike."""
+        """Both views as flat grids of unit length, in which faint and strong parts count more nearly alike."""
 
-        def grids(batch: Arrays) -> Arrays:
+        def of_field(batch: Arrays) -> Arrays:
             pictures = to_unit_range(batch["picture"])
-            whole, side = batch["even"] + batch["odd"], round((batch["even"].shape[1] / N_DIRECTIONS) ** 0.5)
-            return {
-                FIELD: self._evened(direction_cells(pictures, pictures.shape[3] // self.field_cells).sqrt()),
-                WHOLE: self._evened(whole.view(-1, side, side, N_DIRECTIONS)),
-            }
+            return {FIELD: self._evened(direction_cells(pictures, pictures.shape[3] // self.field_cells).sqrt())}
 
-        pictures = described.cues[FIELD]
-        both = replace(pictures, arrays=pictures.arrays | described.cues[WHOLE].arrays)
-        return Rows({name: grid.flatten(1) for name, grid in both.map(grids, "Poses").items()}, both.device)
+        def of_whole(batch: Arrays) -> Arrays:
+            return {WHOLE: self._evened(_grid(batch["even"] + batch["odd"]))}
+
+        grids = described.cues[FIELD].map(of_field, "Poses") | described.cues[WHOLE].map(of_whole, "Poses")
+        return Rows(grids, described.identity.device)
 
     def _evened(self, cells: Tensor) -> Tensor:
         energy = cells.square().sum(3, keepdim=True)
         cells = cells / (energy + self.contrast_floor * energy.mean((1, 2), keepdim=True) + 1e-9).sqrt()
-        return functional.normalize((cells - cells.mean((1, 2, 3), keepdim=True)).flatten(1)).view_as(cells)
+        return functional.normalize((cells - cells.mean((1, 2, 3), keepdim=True)).flatten(1))
 
     def evidence(self, cells: Rows, groups: tuple[Tensor, Tensor] | None = None) -> Tensor:
         """(N, 8), on the CPU. With the groups of the images and of the references, no image vouches for its own."""

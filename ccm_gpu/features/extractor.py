@@ -35,7 +35,8 @@ class Described:
 
     cues: dict[str, Rows]
     reader: "Reader"
-    images: Sequence  # all that were read, of which `identity.index` may choose some
+    images: Sequence  # all that were read
+    places: Tensor  # each row's among those
     identity: Rows  # `fingerprints`, equal for identical pixels in any format, and `sketches`, alike for copies
     problems: Problems  # why a row's image could not be read; that row describes a blank image
 
@@ -45,15 +46,29 @@ class Described:
     def subset(self, rows: Tensor) -> Self:
         """Rows whose images were read."""
         cues = {name: description.subset(rows) for name, description in self.cues.items()}
-        return replace(self, cues=cues, identity=self.identity.subset(rows), problems={})
+        return replace(self, cues=cues, places=self.places[rows], identity=self.identity.subset(rows), problems={})
+
+    def joined(self, other: "Described") -> Self:
+        """These images, and then the other's."""
+        cues = {name: own.joined(other.cues[name]) for name, own in self.cues.items()}
+        images = [one.images[int(place)] for one in (self, other) for place in one.places]
+        return replace(
+            self,
+            cues=cues,
+            images=images,
+            places=torch.arange(len(images)),
+            identity=self.identity.joined(other.identity),
+        )
 
     def undone(self, poses: Tensor) -> Self:
         """With each image's pose undone. The few that have one are read again, so that this serves any cue."""
         moved = poses.nonzero()[:, 0]
         if not len(moved):
             return self
-        places = moved if self.identity.index is None else self.identity.index[moved]
-        images = [Posed(self.images[int(place)], int(pose)) for place, pose in zip(places, poses[moved], strict=True)]
+        images = [
+            Posed(self.images[int(place)], int(pose))
+            for place, pose in zip(self.places[moved], poses[moved], strict=True)
+        ]
         again = replace(self.reader, sketches=False)(images)
         require(not again.problems, summarised(again.problems.values()))
         rows = torch.arange(len(self)).index_put_((moved,), torch.arange(len(moved)) + len(self))
@@ -98,7 +113,9 @@ class Reader:
             own = {name.removeprefix(prefix): values for name, values in arrays.items() if name.startswith(prefix)}
             cues[cue] = Rows(own, self.device, digest(content, arrays["fingerprints"], self.image_size, cue, describer))
         identity = {name: values for name, values in arrays.items() if name in ("fingerprints", "sketches")}
-        return Described(cues, self, images, Rows(identity, self.device), dict(sorted(problems.items())))
+        return Described(
+            cues, self, images, torch.arange(len(images)), Rows(identity, self.device), dict(sorted(problems.items()))
+        )
 
     def batches(self, images: Sequence[Source], problems: Problems) -> Iterator[Arrays]:
         """Yield descriptions named `describer/name`, and note unreadable images in `problems`."""

@@ -124,6 +124,14 @@ class Rows:
                 taken[name][is_past] = values
         return taken
 
+    def entries(self, name: str, rows: Tensor, columns: Tensor) -> Tensor:
+        """`take()[name][rows, columns]`, without taking whole rows."""
+        index = rows if self.index is None else self.index[rows]
+        values = self.arrays[name][index.clamp(max=self._n_own - 1), columns].to(self.device)
+        if self.more and (is_past := index >= self._n_own).any():
+            values[is_past] = self.more.entries(name, index[is_past] - self._n_own, columns[is_past])
+        return values
+
     def sample(self, count: int, seed: int) -> Self:
         """At most `count` random rows."""
         return self.subset(sample_rows(len(self), count, seed))

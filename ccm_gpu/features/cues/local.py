@@ -107,8 +107,7 @@ class Codebook(Stage):
         rng = torch.Generator().manual_seed(seed)
         chosen = torch.randint(max(int(ends[-1]), 1), (self.n_samples if ends[-1] else 0,), generator=rng)
         image = torch.searchsorted(ends, chosen, right=True)
-        assert rows.index is not None
-        samples = rows.arrays["descriptors"][rows.index[image], chosen - (ends - counts)[image]].to(rows.device)
+        samples = rows.entries("descriptors", image, chosen - (ends - counts)[image])
         return {"centres": kmeans(samples, self.n_clusters, seed).round().clamp(0, 255).to(torch.uint8)}
 
     def encode(self, batch: Arrays, state: Arrays) -> Arrays:
