@@ -35,7 +35,7 @@ def test_matches_scipy(device, n_classes):
     np.testing.assert_allclose(found.cpu(), [plain_moment(image[0], n_classes) for image in images], rtol=1e-6)
 
 
-@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (31, 17)])
+@pytest.mark.parametrize("shape", [(1, 1), (1, 9), (2, 2), (9, 1), (31, 17), (90, 90)])
 @pytest.mark.parametrize("kernels", ["", "torch"])
 def test_both_object_counters_match_scipy(device, shape, kernels, monkeypatch):
     monkeypatch.setenv("CCM_GPU_KERNELS", kernels)

@@ -5,7 +5,8 @@ import pytest
 import torch
 from PIL import Image
 
-from ccm_gpu.ops.nctu.grey_levels import class_moments, cluster_grey_levels, relative_normalisation
+from ccm_gpu.ops.canvas import pack
+from ccm_gpu.ops.nctu.grey_levels import class_moments, cluster_grey_levels, level_histograms, relative_normalisation
 
 
 @pytest.fixture(autouse=True, params=["", "torch"], ids=["fused", "plain"])
@@ -79,3 +80,10 @@ def test_padding_and_batch_do_not_matter_and_the_input_is_kept(device):
 @pytest.mark.parametrize("grey", [0.0, 0.5, 1.0])
 def test_a_blank_image_becomes_50(device, grey):
     torch.testing.assert_close(normalise(torch.full((9, 7), grey, device=device)).cpu(), torch.full((128, 128), 50.0))
+
+
+def test_histograms_count_each_image_without_its_padding(back_end):
+    images = [np.random.default_rng(0).integers(-9, 530, shape).astype(np.float32) / 2 for shape in ((40, 7), (3, 50))]
+    canvas, sizes = pack(images)
+    expected = [np.bincount(image.round().clip(0, 255).astype(int).ravel(), minlength=256) for image in images]
+    np.testing.assert_array_equal(level_histograms(canvas.to(back_end), sizes).cpu(), expected)

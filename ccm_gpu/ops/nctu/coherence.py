@@ -38,18 +38,35 @@ def coherence_moment(
 @fused("numba")
 def count_objects(classes: Tensor, n_classes: int, largest_small: int) -> Tensor:
     """Count each class's (big, small) 8-connected objects: (B, 1, H, W) int64 -> (B, n_classes, 2) int64."""
-    from kornia.contrib import connected_components_union_find
+    # All images and classes are taken at once. An object is a set of runs, which are stretches of one class in a row.
+    classes, width = classes[:, 0], classes.shape[3]
+    starts = classes.diff(dim=2, prepend=torch.full_like(classes[..., :1], -1)) != 0
+    runs, firsts = starts.flatten().cumsum(0).view_as(classes) - 1, starts.flatten().nonzero()[:, 0]
+    links = []
+    for shift in (-1, 0, 1):  # two runs that touch do so at the start of one of them
+        lower, upper = (
+            (slice(None), rows, slice(max(step, 0), width + min(step, 0)))
+            for rows, step in ((slice(1, None), shift), (slice(-1), -shift))
+        )
+        touching = ((classes[lower] == classes[upper]) & (starts[lower] | starts[upper])).nonzero(as_tuple=True)
+        links.append(torch.stack([runs[lower][touching], runs[upper][touching]]))
+    roots = _roots(len(firsts), torch.cat(links, dim=1))
+    areas = torch.zeros_like(roots).index_add_(0, roots, firsts.diff(append=firsts.new_full((1,), classes.numel())))
+    owners = firsts // classes[0].numel() * n_classes + classes.flatten()[firsts]
+    kinds = torch.stack([areas > largest_small, (areas > 0) & (areas <= largest_small)], dim=1)
+    return areas.new_zeros(len(classes) * n_classes, 2).index_add_(0, owners, kinds.long()).view(-1, n_classes, 2)
 
-    counts = []
-    for index in range(n_classes):
-        objects = connected_components_union_find(classes == index).flatten(1)
-        # Objects are numbered across the batch and 0 is the background, so each has one owner.
-        areas = torch.bincount(objects.flatten())[1:]
-        owners = torch.arange(len(classes), device=classes.device)[:, None].expand_as(objects)
-        owner = areas.new_zeros(len(areas) + 1).scatter_(0, objects.flatten(), owners.flatten())[1:]
-        kinds = torch.stack([areas > largest_small, (areas > 0) & (areas <= largest_small)], dim=1)
-        counts.append(areas.new_zeros(len(classes), 2).index_add_(0, owner, kinds.long()))
-    return torch.stack(counts, dim=1)
+
+def _roots(n_nodes: int, links: Tensor) -> Tensor:
+    """The lowest node that a chain of `links` (2, L) joins each node to."""
+    roots = torch.arange(n_nodes, device=links.device)
+    while links.shape[1]:
+        roots.scatter_reduce_(0, links.amax(0), links.amin(0), "amin")
+        while not torch.equal(jumped := roots[roots], roots):
+            roots = jumped[jumped]
+        links = roots[links]
+        links = links[:, links[0] != links[1]]
+    return roots
 
 
 def _box_mean(images: Tensor, window: int) -> Tensor:

@@ -1,6 +1,7 @@
 """The grey correlogram: how far apart an image's brightest pixels lie (NCTU section 2.4)."""
 
 from collections.abc import Sequence
+from functools import lru_cache
 
 import torch
 from torch import Tensor
@@ -33,13 +34,17 @@ def grey_correlogram(
     chosen = _brightest(to_levels(images[:, 0]), fraction, threshold)
     n_chosen = chosen.sum((1, 2))
     n_pairs = (n_chosen * (n_chosen - 1) // 2).clamp(min=1)
-    return (_count_pairs(chosen, edges).double() / n_pairs[:, None]).float()
+    return (_count_pairs(chosen, edges) / n_pairs[:, None]).float()
+
+
+@lru_cache(maxsize=4)
+def _centre_rank(height: int, width: int, device: torch.device) -> Tensor:
+    y, x = (2 * torch.arange(length, device=device) - (length - 1) for length in (height, width))
+    return (y[:, None] ** 2 + x**2).flatten().argsort(stable=True).argsort()
 
 
 def _brightest(levels: Tensor, fraction: float, threshold: float) -> Tensor:
-    height, width = levels.shape[-2:]
-    y, x = (2 * torch.arange(length, device=levels.device) - (length - 1) for length in (height, width))
-    centre_rank = (y[:, None] ** 2 + x**2).flatten().argsort(stable=True).argsort()
+    centre_rank = _centre_rank(*levels.shape[-2:], levels.device)
     order = centre_rank - levels.flatten(1) * len(centre_rank)  # no two are equal
     last = order.kthvalue(max(1, round(fraction * len(centre_rank))), dim=1, keepdim=True).values
     return (order <= last).view_as(levels) & (levels > threshold)
@@ -52,11 +57,14 @@ def _count_pairs(masks: Tensor, edges: Sequence[float]) -> Tensor:
     power = spectrum.real**2 + spectrum.imag**2
     # The power is real, so a forward transform gives the offsets with dy >= 0, one of each pair, at half the work.
     along_y = torch.fft.ihfft(power, dim=1)[:, :height]
-    pairs = torch.fft.irfft(along_y, n=2 * width, dim=2).round_().long().flatten(1)
+    pairs = torch.fft.irfft(along_y, n=2 * width, dim=2).round_().flatten(1)
+    return pairs.double() @ _intervals(height, width, tuple(edges), masks.device)
 
-    dy = torch.arange(height, device=masks.device)[:, None]
-    dx = torch.arange(-width, width, device=masks.device).roll(width)
-    squared_edges = torch.tensor(edges, dtype=torch.float64, device=masks.device) ** 2
-    slots = torch.bucketize((dy**2 + dx**2).double(), squared_edges, right=True)  # the first and last are out of range
-    slots[0, dx <= 0] = 0
-    return pairs.new_zeros(len(masks), len(edges) + 1).scatter_add_(1, slots.flatten().expand_as(pairs), pairs)[:, 1:-1]
+
+@lru_cache(maxsize=4)
+def _intervals(height: int, width: int, edges: tuple[float, ...], device: torch.device) -> Tensor:
+    """1 where an offset lies in an interval, else 0: (H * 2 W, len(edges) - 1)."""
+    dy, dx = torch.arange(height)[:, None], torch.arange(-width, width).roll(width)
+    squared = torch.where((dy == 0) & (dx <= 0), -1, dy**2 + dx**2).reshape(-1, 1)
+    squared_edges = torch.tensor(edges, dtype=torch.float64) ** 2
+    return ((squared_edges[:-1] <= squared) & (squared < squared_edges[1:])).to(device, torch.float64)

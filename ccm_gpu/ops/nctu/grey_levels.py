@@ -25,6 +25,16 @@ def count_values(values: Tensor, n_values: int) -> Tensor:
     return values.new_zeros(len(values), n_values).scatter_add_(1, values, values.new_ones(1).expand_as(values))
 
 
+@fused("numba")
+def level_histograms(images: Tensor, sizes: Tensor) -> Tensor:
+    """Count the pixels (B, 256) of each whole grey level in the images of a canvas on the 0..255 scale."""
+    height, width = sizes.to(images.device).T[..., None, None]
+    y, x = (torch.arange(length, device=images.device) for length in images.shape[2:])
+    levels = to_levels(images[:, 0]).masked_fill_((y[:, None] >= height) | (x >= width), N_LEVELS)
+    # Each row has counters of its own, so that a GPU's threads seldom wait for the same one.
+    return count_values(levels.flatten(0, 1), N_LEVELS + 1).unflatten(0, levels.shape[:2]).sum(1)[:, :N_LEVELS]
+
+
 def cluster_grey_levels(histograms: Tensor, n_classes: int) -> Tensor:
     """Give each grey level its k-means class, 0 for the darkest: (B, L) pixel counts -> (B, L) int64.
 
@@ -90,8 +100,7 @@ def relative_normalisation(
     Values past 0..255 are clipped, the aspect ratio is not kept, and a blank image becomes `dark`.
     """
     grey = images * (N_LEVELS - 1)
-    valid_parts = (image[:, :height, :width] for image, (height, width) in zip(grey, sizes.tolist(), strict=True))
-    histograms = torch.cat([count_values(to_levels(part), N_LEVELS) for part in valid_parts])
+    histograms = level_histograms(grey, sizes)
     _, means, _ = class_moments(histograms, cluster_grey_levels(histograms, n_classes), n_classes)
 
     darkest = means[:, 0, None, None, None]

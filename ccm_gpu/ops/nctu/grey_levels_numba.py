@@ -1,10 +1,25 @@
-"""The grey-level k-means for the CPU, one histogram at a time so that its table stays in the cache."""
+"""Grey-level histograms and their k-means for the CPU, one image at a time so that its table stays in the cache."""
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from ccm_gpu.ops.compilation import compiled
+from ccm_gpu.ops.nctu.grey_levels import N_LEVELS
+
+
+def level_histograms(images: Tensor, sizes: Tensor) -> Tensor:
+    return torch.from_numpy(_level_histograms(images.contiguous().numpy(), sizes.contiguous().numpy()))
+
+
+@compiled()
+def _level_histograms(images: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    counts = np.zeros((len(images), N_LEVELS), np.int64)
+    for image in range(len(images)):
+        for y in range(sizes[image, 0]):
+            for x in range(sizes[image, 1]):
+                counts[image, np.uint64(min(max(int(np.rint(images[image, 0, y, x])), 0), N_LEVELS - 1))] += 1
+    return counts
 
 
 def class_starts(pixels_below: Tensor, grey_below: Tensor, n_classes: int) -> Tensor:

@@ -1,5 +1,7 @@
 """Pair counting on the CPU."""
 
+import math
+
 import numpy as np
 import torch
 from numba import njit, uint32, uint64
@@ -10,6 +12,7 @@ from ccm_gpu.ops.setia.pairs import ON_EDGE, Bins, reading_order
 from ccm_gpu.runtime.threads import parallel_for
 
 STRIPS_IN_REACH = 2
+NO_STRIP = 1 << 62  # that of a missing point
 ARCTANGENT = tuple((-1) ** k / (2 * k + 1) for k in range(15))[::-1]  # its series, to 1e-13 up to a sixteenth of a turn
 STEP = 1e200  # the slope of a ramp that is as good as a step
 
@@ -21,28 +24,42 @@ def count_pairs(x: Tensor, y: Tensor, words: Tensor, table: Tensor, n_clusters: 
     width = -(-reach // STRIPS_IN_REACH)
     margin = (STRIPS_IN_REACH + 1) * width - reach
     slots = np.pad((table.numpy()[:reach] + 1).astype(np.min_scalar_type(n_sectors)), ((0, 0), (margin, margin)))
-    counts = np.zeros((len(x), n_clusters, n_clusters, n_sectors + 1), np.int32)
-    parallel_for(lambda row: _count(xs[row], ys[row], all_words[row], slots, width, counts[row]), range(len(x)))
-    return torch.from_numpy(counts[..., 1:].copy().reshape(len(x), -1))
+    counts = np.empty((len(x), n_clusters * n_clusters, n_sectors), np.int32)
+    parallel_for(
+        lambda row: _count(xs[row], ys[row], all_words[row], n_clusters, slots, width, counts[row]), range(len(x))
+    )
+    return torch.from_numpy(counts).flatten(1)
 
 
-@compiled()
-def _count(x: np.ndarray, y: np.ndarray, words: np.ndarray, slots: np.ndarray, width: int, counts: np.ndarray) -> None:
-    present = words >= 0
-    strip_of, y, words = x[present] // width, y[present], words[present]
-    places = y * slots.shape[1] + x[present]  # a difference of two places indexes the table
-    starts, flat_slots = (words * counts.shape[2]).astype(np.uint32), slots.reshape(-1)
-    for strip in np.unique(strip_of):
-        near = np.flatnonzero(np.abs(strip_of - strip) <= STRIPS_IN_REACH)
-        near_y, near_places, near_starts = y[near], places[near], starts[near]
-        end = 0
-        for i in np.flatnonzero(strip_of[near] == strip):
-            while end < len(near) and near_y[end] - near_y[i] < len(slots):
-                end += 1
-            later_places, later_starts = near_places[i + 1 : end], near_starts[i + 1 : end]
-            origin, row = near_places[i] - slots.shape[1] // 2, counts[words[near[i]]].reshape(-1)
-            for j in range(len(later_places)):
-                row[uint32(later_starts[j] + flat_slots[uint32(later_places[j] - origin)])] += 1
+@compiled(error_model="numpy")
+def _count(
+    x: np.ndarray, y: np.ndarray, words: np.ndarray, n_clusters: int, slots: np.ndarray, width: int, out: np.ndarray
+) -> None:
+    (reach, stride), flat_slots, n_slots = slots.shape, slots.reshape(-1), out.shape[1] + 1
+    counts, strips = np.zeros(len(out) * n_slots, np.int32), np.empty(len(x), np.int64)
+    near, own = np.empty(len(x), np.uint64), np.empty(len(x), np.uint64)
+    places, starts = np.empty(len(x), np.uint32), np.empty(len(x), np.uint32)
+    for k in range(len(x)):
+        strips[k] = math.floor(x[k] / width) if words[k] >= 0 else NO_STRIP
+    strip = strips.min()
+    while strip < NO_STRIP:
+        n_near, n_own, following, end = 0, 0, NO_STRIP, uint64(0)
+        for k in range(len(x)):
+            near[uint64(n_near)], own[uint64(n_own)] = k, n_near
+            n_near, n_own = n_near + (abs(strips[k] - strip) <= STRIPS_IN_REACH), n_own + (strips[k] == strip)
+            following = min(following, strips[k] if strips[k] > strip else NO_STRIP)
+        for k in range(n_near):  # a difference of two places indexes the table
+            places[k], starts[k] = y[near[k]] * stride + x[near[k]], words[near[k]] * n_slots
+        for i in own[:n_own]:
+            while end < n_near and y[near[end]] - y[near[i]] < reach:
+                end += uint64(1)
+            origin, row = uint32(places[i] - stride // 2), uint64(starts[i] * n_clusters)
+            for j in range(i + uint64(1), end):
+                counts[row + starts[j] + flat_slots[uint32(places[j] - origin)]] += 1
+        strip = following
+    for pair in range(len(out)):
+        for sector in range(out.shape[1]):
+            out[pair, sector] = counts[uint64(pair * n_slots + 1 + sector)]
 
 
 def sum_pairs(points: Tensor, words: Tensor, scales: Tensor | None, n_clusters: int, bins: Bins) -> Tensor:
