@@ -1,14 +1,18 @@
 """Every speed figure of docs/speed.md. DATA is UNIFESP's labels.csv, from which the workloads are made.
 
-all: each of the tables below.  job: the paper-size job.  ops: each op.  latency: start-up and small requests.
-predict: each method by input and count.  commands: each command.  sweep: 48 settings.  scale: 90,000 images.
-solvers: the error of the solver for large sets.
+all: each of the tables below but the last two.  job: the paper-size job.  variants: the slow variants of `ccm`.
+cues: each cue.  ops: each op.  latency: start-up and small requests.  predict: each method by input and count.
+commands: each command.  sweep: 48 settings.  scale: 90,000 images.
+solvers: the error of the solver for large sets.  gpu: the work that has a target on a GPU.
+earlier: the paper-size job against an earlier version.
 """
 
 import os
 import platform
+from functools import partial
 from pathlib import Path
 
+import speed_gpu
 import speed_jobs
 import speed_ops
 import speed_requests
@@ -20,6 +24,8 @@ from ccm_gpu.ops.backend import resolve_device
 
 TABLES = {
     "job": speed_jobs.job,
+    "variants": speed_jobs.variants,
+    "cues": speed_ops.cues,
     "ops": speed_ops.ops,
     "latency": speed_requests.latency,
     "predict": speed_requests.predict,
@@ -32,14 +38,16 @@ TABLES = {
 if __name__ == "__main__":
     arguments, _ = parse(
         __doc__,
-        ["all", *TABLES],
+        ["all", *TABLES, "gpu", "earlier"],
         work={"type": Path, "default": Path("runs/speed"), "help": "keeps the workloads; `scale` needs 30 GB"},
         methods={"nargs": "+", "help": "in place of the table's own"},
+        program={"type": Path, "default": Path("ccm-gpu"), "help": "for `earlier`: that version's ccm-gpu"},
     )
     device = resolve_device("auto")
     card = f", {torch.cuda.get_device_name()}" if device.type == "cuda" else ""
     print(f"{platform.machine()}, {torch.get_num_threads()} threads{card}, torch {torch.__version__}")
     os.environ["XDG_CACHE_HOME"] = str(arguments.work.resolve() / "cache")
     os.environ.setdefault("HF_HOME", str(Path("~/.cache/huggingface").expanduser()))
+    tables = TABLES | {"gpu": speed_gpu.gpu, "earlier": partial(speed_jobs.earlier, program=arguments.program)}
     for name in TABLES if arguments.table == "all" else [arguments.table]:
-        TABLES[name](Workload(arguments.data, arguments.work, device, arguments.methods))
+        tables[name](Workload(arguments.data, arguments.work, device, arguments.methods))

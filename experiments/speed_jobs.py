@@ -46,6 +46,33 @@ def job(work: Workload) -> None:
     print_table(["9,000 + 1,000 files", "whole process", "against stock", "peak memory", "error", "warm"], rows())
 
 
+def earlier(work: Workload, program: Path) -> None:
+    """The paper-size job against `program`, the `ccm-gpu` of an earlier version. The two take turns."""
+    train, test = work.paper_size()
+
+    def seconds(*command: object) -> float:
+        with tempfile.TemporaryDirectory() as folder:
+            return measure(*command, "--out", folder).seconds
+
+    def row(setting: str) -> list[str]:
+        for own in ([program], CCM_GPU):  # compiles the kernels
+            seconds(*own, "train", work.table, *setting.split())
+        job = ("train", train, "--test", test, *setting.split())
+        then, now = map(min, zip(*[(seconds(program, *job), seconds(*CCM_GPU, *job)) for _ in range(2)], strict=True))
+        return [f"`{setting}`", duration(then), duration(now), f"{1 - now / then:.0%}"]
+
+    print_table(["whole process", "earlier", "now", "time saved"], map(row, work.methods or ["method=ccm tune=false"]))
+
+
+def variants(work: Workload) -> None:
+    settings = ["method=ccm", "experiment=ccm_fuzzy", "experiment=ccm_scale"]
+    for setting in settings:  # compiles the kernels
+        run("demo", setting)
+    seconds = {setting: timed_run("crossval", work.table, setting)[0].seconds for setting in settings}
+    rows = ([f"`{name}`", duration(own), f"{own / seconds['method=ccm']:.1f}x"] for name, own in seconds.items())
+    print_table(["`crossval` on UNIFESP", "whole process", "against `ccm`"], rows)
+
+
 def sweep(work: Workload) -> None:
     command = ("crossval", work.table, "method=ccm")
     lists = [f"{key}={','.join(map(str, values))}" for key, values in GRID.items()]

@@ -9,21 +9,23 @@ import numpy as np
 import stock
 import torch
 from common import best_seconds, duration, print_table
-from skimage.filters import gabor
 from sklearn.svm import SVC
 from workload import Workload
 
 import ccm_gpu
 from ccm_gpu.data.datasets.dataset import load_dataset
 from ccm_gpu.data.images.reader import load_pixels
+from ccm_gpu.features.cue import Cue
+from ccm_gpu.features.cues.cooccurrence import CooccurrenceCue
 from ccm_gpu.features.encoder import FittingEncoder, encode
+from ccm_gpu.features.extractor import Reader
 from ccm_gpu.ops import cooccurrence, intersection_kernel, relational_features, salient_points
-from ccm_gpu.ops.canvas import pack, resize_each, stretch
+from ccm_gpu.ops.canvas import pack, stretch
 from ccm_gpu.ops.dense.gradients import gradient_descriptors
-from ccm_gpu.ops.nctu.gabor import gabor_features
+from ccm_gpu.ops.resampling import resize_each
 from ccm_gpu.ops.setia.words import nearest_words, to_bytes
 from ccm_gpu.runtime.cache import NO_CACHE
-from ccm_gpu.runtime.rows import batch_size
+from ccm_gpu.runtime.rows import Arrays, Rows, batch_size, collect
 from ccm_gpu.runtime.threads import map_on, parallel_map, spans
 from ccm_gpu.svm.exact import class_signs, solve_exact
 
@@ -40,34 +42,55 @@ def compared(name: str, ours: float, peer_name: str, peer: float) -> Row:
     ]
 
 
+def decoded(work: Workload) -> tuple[list[torch.Tensor], torch.Tensor]:
+    """The paper-size job's 10,000 images, and the labels of its training images, which come first."""
+    training, test = (load_dataset(table) for table in work.paper_size())
+    images = list(parallel_map(load_pixels, training.images + test.images))
+    return images, torch.tensor(np.unique(training.labels, return_inverse=True)[1])
+
+
+def fitted(cue: Cue, described: Rows) -> FittingEncoder:
+    return FittingEncoder(cue.stages(), described, torch.zeros(len(described)), 0, NO_CACHE)
+
+
+def reader_of(method: str, device: torch.device) -> Reader:
+    return ccm_gpu.make_classifier(method).method.reader(device)
+
+
 def ops(work: Workload) -> None:
-    tables = [load_dataset(table) for table in work.paper_size()]
-    images = list(parallel_map(load_pixels, tables[0].images + tables[1].images))
-    method, labels = (
-        ccm_gpu.make_classifier("ccm").method,
-        torch.tensor(np.unique(tables[0].labels, return_inverse=True)[1]),
-    )
-    stages, described = method.cues["ccm"].stages(), method.reader(work.device)(images[: len(labels)]).cues["ccm"]
-    encoder = FittingEncoder(stages, described, labels, 0, NO_CACHE)
+    images, labels = decoded(work)
+    described = reader_of("ccm", work.device)(images[: len(labels)]).cues["ccm"]
+    encoder = fitted(CooccurrenceCue(), described)
 
     def rows() -> Iterator[Row]:
         yield from image_ops(images[: 1024 if work.device.type == "cuda" else 256], encoder.states[0]["centres"])
-        reader = method.reader(work.device)
-        yield nctu(images[:256], work.device)
         if work.device.type == "cuda":
-            ours = best_seconds(lambda: encode(stages, encoder.states, reader(images).cues["ccm"]))
             canvas, sizes = pack(images, pin_memory=True)
-            upload = best_seconds(canvas.cuda)
-            yield compared("10,000 arrays in host memory to matrices", ours, "their upload alone", upload)
-            yield compared(
-                "the same from one tensor on the GPU",
-                resident(canvas.cuda(), sizes, encoder),
-                "their upload alone",
-                upload,
-            )
+            ours, upload = resident(canvas.cuda(), sizes, encoder), best_seconds(canvas.cuda)
+            yield compared("10,000 images on the GPU to matrices", ours, "their upload alone", upload)
         yield from kernel_and_solver(encoder.encoding(described).part("vector"), labels)
 
     print_table(["work", "ours", "peer", "its time", "ratio"], rows())
+
+
+def cues(work: Workload) -> None:
+    """Each cue's own time on all threads, without decoding, and without what the reader does for every cue."""
+    images = list(parallel_map(load_pixels, load_dataset(work.table).images[:400]))
+    step = batch_size(work.device, of_pictures=True)
+    canvases = [(stretch(x.to(work.device)), sizes) for x, sizes in (pack(images[b]) for b in spans(len(images), step))]
+
+    def row(name: str, cue: Cue) -> Row:
+        def describe() -> Arrays:
+            return collect(map_on(work.device, lambda x: cue.describer()(*x), canvases), len(images), "Describing")
+
+        described = Rows(describe(), work.device)
+        encoder = fitted(cue, described)
+        works = describe, lambda: encode(encoder.stages, encoder.states, described)
+        return [f"`{name}`", *(duration(best_seconds(one) / len(images)) for one in works)]
+
+    methods = (ccm_gpu.make_classifier(name).method for name in work.methods or ["fusion", "nctu2"])
+    rows = (row(*named) for method in methods for named in method.cues.items())
+    print_table(["cue", "describing an image", "encoding it"], rows)
 
 
 def resident(canvas: torch.Tensor, sizes: torch.Tensor, encoder: FittingEncoder) -> float:
@@ -88,19 +111,16 @@ def image_ops(images: list[torch.Tensor], centres: torch.Tensor) -> Iterator[Row
     canvas = stretch(canvas.to(device))
     points, _ = salient_points(canvas, sizes=sizes)
     words = nearest_words(to_bytes(relational_features(canvas, points, sizes=sizes)), centres)
-    small, fields = resize_each(canvas, sizes, (128, 128)) * 255, resize_each(canvas, sizes, (180, 180))
+    fields = resize_each(canvas, sizes, (180, 180))
     arrays = [image[0, :h, :w].cpu().numpy() for image, (h, w) in zip(canvas, sizes.tolist(), strict=True)]
-    at, labelled, tiny = points.cpu().numpy(), words.cpu().numpy(), small[:, 0].cpu().numpy()
+    at, labelled = points.cpu().numpy(), words.cpu().numpy()
     batches = spans(len(images), batch_size(device, of_pictures=True))
 
     def ours(op: Callable[[slice], object]) -> float:
         return best_seconds(lambda: [None for _ in map_on(device, op, batches)]) * 1000 / len(images)
 
-    def peer(op: Callable[[int], object], count: int = len(images)) -> float:
-        return best_seconds(lambda: stock.parallel(op, range(count)), 1) * 1000 / count
-
-    def filter_bank(i: int) -> list:
-        return [gabor(tiny[i], frequency, k * np.pi / 6) for frequency in (0.05, 0.1, 0.2, 0.4) for k in range(6)]
+    def peer(op: Callable[[int], object]) -> float:
+        return best_seconds(lambda: stock.parallel(op, range(len(images))), 1) * 1000 / len(images)
 
     pairs = {
         "salient_points": (
@@ -115,25 +135,11 @@ def image_ops(images: list[torch.Tensor], centres: torch.Tensor) -> Iterator[Row
     }
     for name, (own, other) in pairs.items():
         yield compared(f"`{name}`, 1,000 images", ours(own), "`stock.py`", peer(other))
-    yield compared(
-        "`gabor_features`, 1,000 images", ours(lambda b: gabor_features(small[b])), "scikit-image", peer(filter_bank, 4)
-    )
     if device.type == "cpu":
         fused = ours(lambda b: gradient_descriptors(fields[b], steered=True))
         with mock.patch.dict(os.environ, CCM_GPU_KERNELS="torch"):
             plain = ours(lambda b: gradient_descriptors(fields[b], steered=True))
         yield compared("`gradient_descriptors` at 180 px, 1,000 images", fused, "plain torch", plain)
-
-
-def nctu(images: list[torch.Tensor], device: torch.device) -> Row:
-    reader = ccm_gpu.make_classifier("nctu2").method.reader(device)
-    return [
-        "all 324 NCTU features, 1,000 decoded images",
-        duration(best_seconds(lambda: reader(images)) * 1000 / len(images)),
-        "",
-        "",
-        "",
-    ]
 
 
 def kernel_and_solver(counts: torch.Tensor, labels: torch.Tensor) -> Iterator[Row]:
