@@ -21,7 +21,8 @@ LEAST_RATE, MOST_RATE, FIRST_RATE = 0.03, 0.5, 0.12
 FIRST_SHARPNESS = 12.0
 MOST_OF_HINTS = (10.0, 2.0)  # their factors; with more, the second would excuse wrong labels as the model's slips
 N_HINTS = len(MOST_OF_HINTS)
-N_RIVALS = 24  # an image's true class is sought among its label and so many best classes
+ANCHOR_SHARE, ANCHOR_WEIGHT = 0.1, 3.0
+N_BEST, N_DRAWN = 16, 8  # of many classes, only an image's best are weighed, and a few that stand for the rest
 N_FITS, STEPS_OF_A_FIT, N_RECOUNTS = 2, 20, 3
 
 
@@ -48,22 +49,26 @@ class NoiseModel:
         from threadpoolctl import threadpool_limits
 
         n_classes = scores.shape[1]
-        rivals = scores.scatter(1, labels[:, None], -torch.inf).topk(min(N_RIVALS, n_classes - 1)).indices
+        rivals, stands_for = _rivals(scores, labels)
         classes = torch.cat([labels[:, None], rivals], dim=1)
         scores, *hints = (values.gather(1, classes).double() for values in (scores, *hints))
+        anchors, best = _anchors(scores, classes)
         mix_ups = torch.full(rivals.shape, 1 / (n_classes - 1), dtype=torch.float64)
         by_class = [*[SHARPNESS_PENALTY] * n_classes, *[OFFSET_PENALTY] * n_classes]
         penalties = torch.tensor([0, 0, *[FACTOR_PENALTY] * N_HINTS, *by_class])
 
-        def chances(parameters: Tensor) -> Tensor:
-            """Of each class being the true one and the image getting its label."""
-            truth, rate = _logits(parameters, scores, hints, classes).softmax(1), parameters[0].sigmoid()
-            return torch.cat([truth[:, :1] * (1 - rate), truth[:, 1:] * mix_ups * rate], dim=1)
+        def chances(parameters: Tensor) -> tuple[Tensor, Tensor]:
+            """Of each class being the true one, and of that together with the image's getting its label."""
+            truth = (_logits(parameters, scores, hints, classes) + stands_for.log()).softmax(1)
+            rate = parameters[0].sigmoid()
+            return truth, torch.cat([truth[:, :1] * (1 - rate), truth[:, 1:] * mix_ups * rate], dim=1)
 
         @torch.enable_grad()
         def loss_and_slope(values: np.ndarray) -> tuple[float, np.ndarray]:
             parameters = torch.tensor(values, requires_grad=True)
-            loss = (penalties * parameters.square()).sum() - chances(parameters).sum(1).log().sum()
+            truth, joint = chances(parameters)
+            loss = (penalties * parameters.square()).sum() - joint.sum(1).log().sum()
+            loss = loss - ANCHOR_WEIGHT * truth[anchors, best].sum()
             return loss.item(), torch.autograd.grad(loss, parameters)[0].numpy()
 
         rates = (_log_odds(LEAST_RATE), _log_odds(MOST_RATE))
@@ -71,7 +76,7 @@ class NoiseModel:
         with timed("noise"), threadpool_limits(1, "blas"):  # its waiting threads would take the cores from torch's
             for number in range(N_FITS + 1):
                 for _ in range(N_RECOUNTS):
-                    joint = chances(self._parameters)
+                    _, joint = chances(self._parameters)
                     changed = joint[:, 1:] / joint.sum(1, keepdim=True)
                     mix_ups = _mix_ups(changed, rivals, labels, n_classes)
                 if number < N_FITS:
@@ -93,6 +98,32 @@ def _logits(parameters: Tensor, scores: Tensor, hints: Sequence[Tensor], classes
     for factor, hint in zip(parameters[2:], hints, strict=False):
         logits.addcmul_(hint, factor)
     return logits
+
+
+def _rivals(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
+    """Each image's other classes (N, R), and how many classes its label and each of those stands for (1 + R,)."""
+    others, n_others = scores.scatter(1, labels[:, None], -torch.inf), scores.shape[1] - 1
+    if n_others <= N_BEST + N_DRAWN:
+        return others.topk(n_others).indices, torch.ones(1 + n_others)
+    best = others.topk(N_BEST).indices
+    draws = others.uniform_(generator=torch.Generator().manual_seed(0))
+    drawn = draws.scatter_(1, best, -1).scatter_(1, labels[:, None], -1).topk(N_DRAWN).indices
+    stands_for = [*[1] * (1 + N_BEST), *[(n_others - N_BEST) / N_DRAWN] * N_DRAWN]
+    return torch.cat([best, drawn], dim=1), torch.tensor(stands_for)
+
+
+def _anchors(scores: Tensor, classes: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows and columns of the clearest images of each predicted class, which are taken to be of that class.
+
+    Without them, evenly spread wrong labels could as well be put down to a model that is evenly unsure.
+    """
+    top = scores.topk(2)
+    predicted = classes.gather(1, top.indices[:, :1])[:, 0]
+    by_margin = top.values.diff()[:, 0].argsort(stable=True)
+    kinds, places = predicted[by_margin].sort(stable=True)
+    ranks = torch.arange(len(kinds)) - torch.searchsorted(kinds, kinds)
+    rows = by_margin[places][ranks < ANCHOR_SHARE * kinds.bincount()[kinds]]
+    return rows, top.indices[rows, 0]
 
 
 def _mix_ups(changed: Tensor, rivals: Tensor, labels: Tensor, n_classes: int) -> Tensor:
