@@ -18,6 +18,7 @@ from pydicom.encaps import get_frame
 from workload import write_dicom
 
 import ccm_gpu
+from ccm_gpu.classifier.estimator import ImageClassifier
 from ccm_gpu.data.datasets.dataset import Dataset, load_dataset
 from ccm_gpu.runtime.threads import parallel_for, parallel_map
 
@@ -48,7 +49,7 @@ def decode_whole(path: Path) -> np.ndarray:
     return imagecodecs.jpeg2k_decode(get_frame(pydicom.dcmread(path).PixelData, 0, number_of_frames=1))
 
 
-def trained(data: Dataset, every: int) -> tuple[ccm_gpu.ImageClassifier, list]:
+def trained(data: Dataset, every: int) -> tuple[ImageClassifier, list]:
     """The default method, on some of the images outside fold 0, and the images of that fold."""
     is_test = [fold == "0" for fold in data.folds or ()]
     training = data.subset([row for row, test in enumerate(is_test) if not test][::every])

@@ -10,7 +10,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional
 
 from ccm_gpu.ops.backend import fused
 
@@ -21,11 +20,6 @@ def to_unit_range(pixels: Tensor) -> Tensor:
         return pixels
     # A tensor as the divisor: CUDA multiplies by the reciprocal of a plain number, which rounds differently.
     return pixels.float().div_(torch.full((), 255.0, device=pixels.device))
-
-
-def resize(images: Tensor, size: tuple[int, int]) -> Tensor:
-    """Scale (B, C, H, W) to `size`, bilinearly, with antialiasing."""
-    return functional.interpolate(images, size, mode="bilinear", antialias=True)
 
 
 def pack(images: Sequence[Tensor | np.ndarray], pin_memory: bool = False) -> tuple[Tensor, Tensor]:
@@ -98,10 +92,3 @@ def area_means(images: Tensor, sizes: Tensor, side: int) -> Tensor:
         return ((starts + step).minimum(pixels + 1) - starts.maximum(pixels)).clamp(min=0) / step
 
     return weights(sizes[:, 0], images.shape[2]) @ images @ weights(sizes[:, 1], images.shape[3]).mT
-
-
-def resize_each(images: Tensor, sizes: Tensor, size: tuple[int, int]) -> Tensor:
-    """Scale every image of a canvas to `size`, whatever its aspect ratio."""
-    return torch.cat(
-        [resize(image[None, :, :h, :w], size) for image, (h, w) in zip(images, sizes.tolist(), strict=True)]
-    )

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
-import torch
-from torch.nn import functional
+from PIL import Image
 
 from ccm_gpu.ops.scaling import Ramp, scale_longer_side
 
@@ -11,26 +10,25 @@ def kernels(request, monkeypatch):
     monkeypatch.setenv("CCM_GPU_KERNELS", request.param)
 
 
-def by_torch(grey, size):
-    grey = torch.tensor(grey, dtype=torch.float64)
-    return functional.interpolate((grey - grey[0, 0])[None, None], size, mode="bilinear", antialias=True)[0, 0]
+def by_pillow(grey, size):
+    return Image.fromarray(np.float32(grey - grey[0, 0])).resize(size[::-1], Image.Resampling.BILINEAR)
 
 
-def test_any_size_equals_torchs_scaling():
+def test_any_size_equals_pillows_scaling():
     rng = np.random.default_rng(0)
     for _ in range(40):
         image, side = rng.random(rng.integers(1, 200, 2), np.float32), int(rng.choice([1, 7, 64, 201]))
         if max(image.shape) != side:
             scaled = scale_longer_side(image[::-1], side)
             assert max(scaled.shape) == side
-            np.testing.assert_allclose(scaled, by_torch(image[::-1].copy(), scaled.shape), atol=2e-6)
+            np.testing.assert_allclose(scaled, by_pillow(image[::-1], scaled.shape), atol=2e-6)
 
 
 def test_ramps_and_tables_of_signed_samples():
     rng = np.random.default_rng(0)
     samples, table = rng.integers(-128, 128, (90, 70)).astype(np.int16), rng.random(256, np.float32)
     for greys, grey in ((table, table[samples]), (Ramp(60, -40), ((60 - samples) / 100).clip(0, 1))):
-        np.testing.assert_allclose(scale_longer_side(samples, 18, greys), by_torch(grey, (18, 14)), atol=2e-6)
+        np.testing.assert_allclose(scale_longer_side(samples, 18, greys), by_pillow(grey, (18, 14)), atol=2e-6)
         np.testing.assert_allclose(scale_longer_side(samples, 90, greys), grey, atol=1e-7)
 
 

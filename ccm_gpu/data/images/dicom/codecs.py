@@ -62,10 +62,10 @@ def decode_samples(header: Dataset, side: int | None = None) -> Decoded:
 def _plain_words(header: Dataset) -> np.ndarray | None:
     """The samples of the usual uncompressed image, straight from the file. pydicom would copy them once more."""
     element, bits = header.get_item("PixelData", keep_deferred=True), header.BitsAllocated
-    is_on_disk = isinstance(element, RawDataElement) and element.value is None
-    is_plain = header.file_meta.TransferSyntaxUID in _PLAIN_SYNTAXES and header.SamplesPerPixel == 1 and bits in (8, 16)
-    sign = header.get("PixelRepresentation")
-    if not (is_on_disk and is_plain and sign in (0, 1)):
+    if not isinstance(element, RawDataElement) or element.value is not None:
+        return None
+    sign, is_grey = header.get("PixelRepresentation"), header.SamplesPerPixel == 1
+    if not (header.file_meta.TransferSyntaxUID in _PLAIN_SYNTAXES and is_grey and bits in (8, 16) and sign in (0, 1)):
         return None
     words = np.empty((header.Rows, header.Columns), f"<{'ui'[sign]}{bits // 8}")
     if not 0 <= element.length - words.nbytes <= 1:

@@ -1,8 +1,8 @@
 """A DICOM image's samples as a viewer shows them: the modality transform, the VOI transform, at most one inversion."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from pydicom import Dataset
@@ -15,7 +15,7 @@ from ccm_gpu.data.images.dicom.tables import apply_palette, grey_tables
 from ccm_gpu.data.images.dicom.values import numbers
 from ccm_gpu.data.images.dicom.windows import Window, shows, stated_windows
 from ccm_gpu.data.images.pixels import Picture, check_finite, map_bands, to_grey, to_grey_of_depth
-from ccm_gpu.ops.scaling import Ramp
+from ccm_gpu.ops.scaling import Draft, Ramp
 
 _SAMPLE_SIDE = 64
 _NARROW = 1 / 4  # of the range that BitsStored allows
@@ -37,10 +37,13 @@ def displayed(decoded: Decoded, header: Dataset) -> Picture | None:
         rgb = map_bands(to_rgb, stored.values) if decoded.is_ybr else stored.values
         return Picture(to_grey_of_depth(rgb, stored.bits), draft=decoded.draft)
     padding = find_padding(stored, decoded.samples, header)
-    sample = _sample(stored, padding)
     if is_palette:
-        return _blackened(to_grey(apply_palette(stored.values, header, sample)), padding, stored)
+        return _blackened(to_grey(apply_palette(stored.values, header, _sample(stored, padding))), padding, stored)
+    return _monochrome(stored, padding, header, decoded.draft)
 
+
+def _monochrome(stored: Stored, padding: Padding | None, header: Dataset, draft: Draft | None) -> Picture | None:
+    sample = _sample(stored, padding)
     modality = _modality_transform(header, sample)
     sample = modality(sample)
     stated = list(stated_windows(header, sample))
@@ -52,25 +55,29 @@ def displayed(decoded: Decoded, header: Dataset) -> Picture | None:
     def shade(values: np.ndarray) -> np.ndarray:
         return window.grey(modality(values), inverted).astype(np.float32)
 
-    if padding and _is_black_anyway(padding, stored, shade) and (fitting or not decoded.draft):
+    if padding and _is_black_anyway(padding, stored, shade) and (fitting or not draft):
         padding = None
-    if decoded.draft and (padding or _rings(stored, shade)):  # Padding would have run into the picture.
+    if draft and (padding or _rings(stored, shade)):  # In a draft, padding has run into the picture.
         return None
     if not _has_few_levels(stored):
         return _blackened(map_bands(shade, stored.values), padding, stored)
-    ramp = _ramp(modality, window, inverted)
-    if ramp and not padding:
-        return Picture(stored.values, ramp, decoded.draft)
-    # Transform each possible value once. Negative values index the table from its end.
+    if not padding and (ramp := _ramp(modality, window, inverted)):
+        return Picture(stored.values, ramp, draft)
+    return _through_a_table(stored, padding, shade)._replace(draft=draft)
+
+
+def _through_a_table(stored: Stored, padding: Padding | None, shade: Transform) -> Picture:
+    """Transform each possible value once. Negative values index the table from its end."""
     levels = _levels(stored)
     table = shade(levels)
     if padding and padding.values is stored.values and not padding.is_doubtful:
         table[padding.covers(levels)], padding = 0, None
-    picture = Picture(stored.values, np.roll(table, int(levels[0])), decoded.draft)
+    picture = Picture(stored.values, np.roll(table, int(levels[0])))
     return _blackened(picture.grey(), padding, stored) if padding else picture
 
 
-class _Rescale(NamedTuple):
+@dataclass(frozen=True)
+class _Rescale:
     slope: float
     intercept: float
 
