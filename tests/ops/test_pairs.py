@@ -126,3 +126,12 @@ def test_sector_statistics_equal_their_definitions():
 def test_a_word_outside_the_codebook_is_refused():
     with pytest.raises(ValueError, match="between -1 and 19"):
         ops.cooccurrence(torch.zeros(1, 2, 2).long(), torch.tensor([[0, 20]]))
+
+
+@pytest.mark.parametrize("fuzzy", [False, True])
+def test_a_point_without_a_place_or_a_scale_makes_no_pair(fuzzy, back_end):
+    points, words = (values.to(back_end) for values in scattered(30, 90))
+    points, scales = points.float(), torch.ones(2, 30, device=back_end)
+    expected = ops.cooccurrence(points[:, 3:], words[:, 3:], 3, fuzzy=fuzzy)
+    points[:, 0, 0], scales[:, 1], scales[:, 2] = math.nan, math.nan, 0
+    torch.testing.assert_close(ops.cooccurrence(points, words, 3, scales=scales, fuzzy=fuzzy), expected)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ccm_gpu.ops.compilation import compiled
 from ccm_gpu.ops.setia.pairs import ON_EDGE, Bins, reading_order
+from ccm_gpu.ops.simd import FUSED
 from ccm_gpu.runtime.threads import parallel_for
 
 STRIPS_IN_REACH = 2
@@ -82,7 +83,7 @@ def sum_pairs(points: Tensor, words: Tensor, scales: Tensor | None, n_clusters: 
     return torch.from_numpy(sums)[..., :-1, :-1]
 
 
-@compiled(fastmath={"contract", "nnan", "nsz"}, error_model="numpy")
+@compiled(fastmath=FUSED, error_model="numpy")
 def _sum(
     x: np.ndarray,
     y: np.ndarray,
