@@ -27,7 +27,7 @@ from ccm_gpu.data.output import write_csv
 from ccm_gpu.review.log import ANSWERS_FILE
 
 AT_ONCE, CHANGED = 10, 0.1
-IMAGES_A_CLASS, N_TIMED_ANSWERS = 300, 5
+IMAGES_A_CLASS, N_TIMED_ANSWERS = 300, 10
 
 
 def audited(data: Dataset, labels: list[str | None] | None, run: Path, words: list[str]) -> Path:
@@ -120,15 +120,24 @@ def enlarged(small: Archive, run: Path, size: int) -> Path:
     return run
 
 
-# From the key to the mark of a saved answer on the page, and on to the end of the update that follows.
-TIME_AN_ANSWER = """async () => {
-  const card = grid.current, start = performance.now();
+# Several answers in a row, so that most arrive while the server is learning. Returns the seconds from each key to the
+# mark of a saved answer, and from the last key to the end of the update that follows.
+TIME_ANSWERS = """async (count) => {
+  const pause = (milliseconds) => new Promise((resolve) => setTimeout(resolve, milliseconds));
+  const saved = [];
+  let start;
   const when = async (test) => {
-    while (!test()) await new Promise((resolve) => setTimeout(resolve, 2));
+    while (!test()) await pause(2);
     return (performance.now() - start) / 1000;
   };
-  grid.node.dispatchEvent(new KeyboardEvent("keydown", { key: "1", bubbles: true }));
-  return [await when(() => card.node.matches(".settled")), await when(() => !document.body.matches(".learning"))];
+  while (saved.length < count) {
+    await pause(300);
+    const card = grid.current;
+    start = performance.now();
+    grid.node.dispatchEvent(new KeyboardEvent("keydown", { key: "1", bubbles: true }));
+    saved.push(await when(() => card.node.matches(".settled")));
+  }
+  return [saved, await when(() => !document.body.matches(".learning"))];
 }"""
 
 
@@ -149,11 +158,11 @@ def speed(data: Dataset, folder: Path, words: list[str], size: int) -> None:
                     "() => grid.cards.length && !document.querySelector('.card .frame:not(:has(img))')"
                 )
                 opened = time.perf_counter() - start
-                saved, learned = zip(*(page.evaluate(TIME_AN_ANSWER) for _ in range(N_TIMED_ANSWERS)), strict=True)
+                saved, learned = page.evaluate(TIME_ANSWERS, N_TIMED_ANSWERS)
             peak = Path(f"/proc/{server.pid}/status").read_text().partition("VmHWM:")[2].split()[0]
         finally:
             server.kill()
-    times = [ready, opened, max(saved), max(learned)]
+    times = [ready, opened, max(saved), learned]
     print_table(
         ["images", "the address is printed", "the page opens", "an answer is confirmed", "and learned from", "memory"],
         [[f"{size:,}", *map(duration, times), f"{int(peak) / 1e6:.1f} GB"]],

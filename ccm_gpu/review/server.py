@@ -122,8 +122,11 @@ def _field(name: str, kind: type) -> Any:
     """A field of the request's JSON. One that is left out is empty."""
     body = request.get_json()
     require(isinstance(body, dict), "the request must be a JSON object")
-    value = body.get(name, kind())
-    require(type(value) is kind and (kind is not int or value >= 0), f"{name} must be of the type {kind.__name__}")
+    value: Any = body.get(name, kind())
+    require(
+        type(value) is kind and not (isinstance(value, int) and value < 0),
+        f"{name} must be of the type {kind.__name__}",
+    )
     return value
 
 

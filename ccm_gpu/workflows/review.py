@@ -5,14 +5,17 @@ import os
 import secrets
 import socket
 import sys
+from contextlib import suppress
 
 from ccm_gpu.data.faults import silence_parsers
 from ccm_gpu.errors import UserError, require
+from ccm_gpu.review.pictures import thumbnail_jpeg
 from ccm_gpu.review.session import Review
 from ccm_gpu.workflows.job import Arguments
 
 HOST = "127.0.0.1"
 N_THREADS = 16  # a tab holds up to six connections, and an answer must never wait for a thread
+SWITCH_SECONDS = 0.0005  # saving an answer waits for the GIL dozens of times, by default for 5 ms each
 KEPT_IN_MEMORY = 64 << 20  # bytes of a response; beyond that, pixels would pass through a temporary file
 
 
@@ -33,10 +36,19 @@ def review(arguments: Arguments) -> None:
         raise UserError(f"--port {port}: {os.strerror(error.errno or 0)}; choose another, or leave it out") from error
     with listener:
         print(f"Preparing {len(session.state().audit.rows):,} images.", file=sys.stderr)
-        session.queue()  # so that the page opens at once
+        _warm_up(session)
         server = waitress.create_server(
             create_app(session, token), sockets=[listener], threads=N_THREADS, outbuf_overflow=KEPT_IN_MEMORY
         )
         print(f"http://{HOST}:{listener.getsockname()[1]}/?token={token}", flush=True)
         print("Open this address in a browser. Each answer is saved at once, and Ctrl+C stops.", file=sys.stderr)
+        sys.setswitchinterval(SWITCH_SECONDS)
         server.run()
+
+
+def _warm_up(session: Review) -> None:
+    """Learn, and load the decoders and their kernels, so that the page opens at once."""
+    audit = session.state().audit
+    for path in session.queue(1):
+        with suppress(UserError):  # the page says which files cannot be read
+            thumbnail_jpeg(audit.images[audit.rows[path]])

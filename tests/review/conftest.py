@@ -58,7 +58,7 @@ class Audits:
         ]
         for number in numbers if pictures else ():
             Path(self.path(number)).parent.mkdir(parents=True, exist_ok=True)
-            ramp = np.linspace(1000, 1000 + 63 * 4, 64).astype(np.uint16)  # all black or all white in 8 bits
+            ramp = np.linspace(1000 + 63 * 4, 1000, 64).astype(np.uint16)  # all black or all white in 8 bits
             Image.fromarray(np.tile(ramp, (48, 1))).save(self.path(number), "PNG")
         return self.save(vectors, targets, numbers, findings)
 

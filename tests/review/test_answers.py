@@ -129,4 +129,4 @@ def test_from_no_labels_through_a_repeated_audit_to_a_model(run_cli, table, tmp_
     assert labels.keys() == truth.keys() - {asked[0]} and all(labels[path] == truth[path] for path in asked[1:])
     assert not set(asked) & set(review.queue(100)) and len(review.queue(100)) == 21
     assert run_cli("train", run, "--out", tmp_path / "model", "method=nearest")[0] == 0
-    assert json.loads((tmp_path / "model/metrics.json").read_text())["n_train"] == 14
+    assert json.loads((tmp_path / "model/metrics.json").read_text())["n_training_images"] == 14

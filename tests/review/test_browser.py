@@ -126,18 +126,18 @@ def test_zoom_window_and_the_nearest_images(tab, served, audits):
     expect(page.locator("#nearest img")).to_have_count(6)
     assert set(page.locator("#nearest .name").all_inner_texts()) <= {"chest", "thorax"}
 
-    def grey_at_a_quarter():
+    def grey_near_the_right():
         return page.evaluate("""() => { const canvas = document.getElementById("picture");
-            return canvas.getContext("2d").getImageData(canvas.width / 4, canvas.height / 2, 1, 1).data[0] }""")
+            return canvas.getContext("2d").getImageData(canvas.width * 0.75, canvas.height / 2, 1, 1).data[0] }""")
 
-    # The picture is a ramp from black to white, across the whole width.
-    assert grey_at_a_quarter() == pytest.approx(255 * 0.25, abs=4)
+    # The picture is a ramp from white to black, across the whole width.
+    assert grey_near_the_right() == pytest.approx(255 * 0.25, abs=4)
     press(page, ",", ",", ",")
-    assert grey_at_a_quarter() == pytest.approx(255 * (0.5 - 0.25 / 0.76), abs=4)
+    assert grey_near_the_right() == pytest.approx(255 * (0.5 - 0.25 / 0.76), abs=4)
     press(page, "0", "[")
-    assert grey_at_a_quarter() == pytest.approx(255 * 0.29, abs=4)
+    assert grey_near_the_right() == pytest.approx(255 * 0.29, abs=4)
     press(page, "0", "+", "i")
-    assert grey_at_a_quarter() == pytest.approx(255 * (0.5 + 0.25 / 1.4), abs=4)
+    assert grey_near_the_right() == pytest.approx(255 * (0.5 + 0.25 / 1.4), abs=4)
 
 
 def test_a_second_tab_a_reload_and_a_repeated_audit(tab, served, audits):

@@ -1,6 +1,7 @@
 // The cards of one screen, the current one, and those that are selected. Cards keep their places until the next screen.
 "use strict";
 
+const CAPTION_HEIGHT = 40; // in pixels, less the gaps beside a card
 const isSettled = (card) => card.answer !== null || card.excluded;
 const isOpen = (card) => card.isImage && !isSettled(card) && !card.isSaving;
 
@@ -18,6 +19,12 @@ const grid = {
 
   get columns() {
     return getComputedStyle(this.node).gridTemplateColumns.split(" ").length;
+  },
+
+  /** As many cards as are in sight, so that selecting them all selects none unseen. */
+  get capacity() {
+    const rowHeight = this.node.clientWidth / this.columns + CAPTION_HEIGHT;
+    return this.columns * Math.max(Math.floor(this.node.clientHeight / rowHeight), 2);
   },
 
   replace(cards) {
@@ -49,8 +56,7 @@ const grid = {
     const badges = card.findings.map(({ kind, detail }) => span("badge", (kind === "pose" && detail) || FINDINGS[kind]));
     card.corner = span("chance");
     frame.append(tick, card.corner, span("badges", ...badges));
-    card.caption = element("div", { className: "caption" });
-    card.node = element("div", { className: "card", id: `card-${card.key}`, role: "option", title: card.name }, frame, card.caption);
+    card.node = element("div", { className: "card", id: `card-${card.key}`, role: "option", title: card.name }, frame, span("caption"));
     card.node.onclick = (event) => {
       if (event.shiftKey) this.moveTo(card, true);
       else if (event.ctrlKey || event.metaKey) this.toggle(card);
@@ -83,8 +89,9 @@ const grid = {
 
   show() {
     for (const card of this.cards) {
-      card.caption.replaceChildren(...this.lines(card).map((line) => element("p", {}, ...line)));
-      card.corner.textContent = this.chance(card);
+      const caption = element("div", { className: "caption" }, ...this.lines(card).map((line) => element("p", {}, ...line)));
+      if (!caption.isEqualNode(card.node.lastChild)) card.node.lastChild.replaceWith(caption);
+      if (card.corner.textContent !== this.chance(card)) card.corner.textContent = this.chance(card);
       card.corner.classList.toggle("high", Boolean(card.label) && card.chanceWrong > 0.5);
       card.node.ariaSelected = this.selected.has(card);
       card.node.classList.toggle("current", card === this.current);

@@ -28,14 +28,15 @@ const inspector = {
     ];
     byId("facts").replaceChildren(...facts.filter(Boolean).flatMap(([name, value, note]) => [
       element("dt", {}, name), element("dd", {}, element("bdi", {}, value), note && span("faint", " · ", note))]));
-    byId("alternatives").replaceChildren(...(card.alternatives ?? []).map((name, index) => element(
+    const alternatives = (!page.summary.separator && card.alternatives) || []; // one key cannot give a set
+    byId("alternatives").replaceChildren(...alternatives.map((name, index) => element(
       "button", { onclick: () => page.alternative(index) }, element("kbd", {}, `${index + 1}`), labelText("name", name))));
     this.loadNearest();
   },
 
   async loadNearest() {
     const card = this.card, wanted = JSON.stringify([card?.key, page.target, page.version]);
-    if (this.isLoading || !card?.isImage || wanted === this.nearestOf) return;
+    if (this.isLoading || !card?.isImage || page.unsaved || wanted === this.nearestOf) return;
     Object.assign(this, { isLoading: true, nearestOf: wanted });
     const nearest = await getJson(`images/${card.key}/nearest`, { target: page.target }).catch(() => []);
     this.isLoading = false;

@@ -1,7 +1,6 @@
 // What is shown, and the steps that change the review. An answer is marked only once the server has it on disk.
 "use strict";
 
-const ROWS_A_SCREEN = 4, FEWEST_CARDS = 12;
 const POLL_MILLISECONDS = 2000;
 
 const page = {
@@ -44,7 +43,7 @@ const page = {
   /** Show the images `keys`, or the list's next ones. With `inPlace`, only bring the cards up to date. */
   async load(keys, inPlace = false) {
     const load = ++this.loads, { target, view, surestFirst } = this;
-    const count = Math.max(grid.columns * ROWS_A_SCREEN, FEWEST_CARDS), seen = keys.length ? [] : this.earlier.flat();
+    const count = grid.capacity, seen = keys.length ? [] : this.earlier.flat();
     this.isLoading = inPlace ? "update" : "screen";
     this.showStatus();
     try {
@@ -124,7 +123,7 @@ const page = {
 
   alternative(index) {
     const label = grid.current?.alternatives?.[index];
-    this.answer(() => label);
+    if (!this.summary.separator) this.answer(() => label);
   },
 
   async change() {
@@ -133,7 +132,9 @@ const page = {
     const likely = cards[0].alternatives;
     const options = [...new Set([...likely, ...classes])].map((name) => this.labelOption(name));
     const question = `${separator ? "Labels" : "Label"} for ${cards.length > 1 ? counted(cards.length, "image") : "this image"}`;
-    const label = await pick(question, options, { newNote: "new class", separator });
+    const present = separator && cards.length === 1 && (cards[0].answer ?? cards[0].label);
+    const start = present ? present + separator : "";
+    const label = await pick(question, options, { newNote: "new class", separator, start });
     this.answer(() => label, cards);
   },
 

@@ -6,9 +6,9 @@ const folded = (text) => text.normalize("NFKC").trim().toLowerCase();
 
 /**
  * Resolves to the chosen option's value, or to null. `options` are {text, value, note}. With `newNote`, what was typed
- * can be chosen too. With `separator`, the value is a set of labels, which Tab adds to.
+ * can be chosen too. With `separator`, the value is a set of labels, which Tab adds to. The field holds `start` at first.
  */
-function pick(question, options, { newNote, separator } = {}) {
+function pick(question, options, { newNote, separator, start = "" } = {}) {
   const dialog = byId("picker"), typed = byId("typed"), list = byId("options");
   let matches = [], current = 0;
   const parts = () => (separator ? typed.value.split(separator) : [typed.value]);
@@ -57,8 +57,8 @@ function pick(question, options, { newNote, separator } = {}) {
     action();
   };
   byId("question").textContent = question;
-  byId("picker-hint").textContent = separator ? "Tab or Shift-click adds a label to the set, and Enter finishes it." : "";
-  Object.assign(typed, { value: "", placeholder: newNote ? "Type to search, or to give a new name" : "Type to search" });
+  byId("picker-hint").textContent = separator ? "Tab or Shift-click adds a label to the set, Backspace takes one away, and Enter finishes it." : "";
+  Object.assign(typed, { value: start, placeholder: newNote ? "Type to search, or to give a new name" : "Type to search" });
   dialog.showModal();
   narrow();
   return new Promise((resolve) => {

@@ -13,7 +13,7 @@ const viewer = {
   isLoading: false,
 
   show(file) {
-    if (file?.key === this.file?.key) return;
+    if (file?.key === this.file?.key) return this.load();
     Object.assign(this, { file, pixels: null, side: 0 });
     this.say(file && !file.isImage ? "This file has no picture." : "");
     this.reset();
@@ -23,29 +23,24 @@ const viewer = {
     Object.assign(byId("no-picture"), { textContent: message, hidden: !message });
   },
 
-  /** One request at a time, so that running through the grid decodes only the image where one stops. */
+  /** One request at a time, so that running through the grid decodes only the image where one stops.
+   *  Saving an answer goes first. */
   async load() {
     const file = this.file, shown = Math.max(this.canvas.width, this.canvas.height) * this.zoom;
     const side = shown > 1.1 * SMALL_SIDE ? LARGE_SIDE : SMALL_SIDE;
-    if (this.isLoading || !file?.isImage || side <= this.side || !this.canvas.clientWidth) return;
+    if (this.isLoading || !file?.isImage || page.unsaved || side <= this.side || !this.canvas.clientWidth) return;
     Object.assign(this, { isLoading: true, side });
     try {
       const data = new Uint16Array(await (await send(address(`images/${file.key}/pixels`, { side }))).arrayBuffer());
-      if (file === this.file) this.take({ width: data[0], height: data[1], values: data.subarray(2) });
+      if (file === this.file) {
+        this.pixels = { width: data[0], height: data[1], values: data.subarray(2) };
+        this.paint();
+      }
     } catch (error) {
       if (file === this.file) this.say(error instanceof ServerLost ? "The server has stopped." : error.message);
     }
     this.isLoading = false;
     this.load();
-  },
-
-  take(pixels) {
-    const isFirst = !this.pixels;
-    let low = WHITE, high = 0;
-    for (const value of pixels.values) [low, high] = [Math.min(low, value), Math.max(high, value)];
-    this.pixels = { ...pixels, low, range: Math.max(high - low, 1) };
-    if (isFirst) this.reset();
-    else this.paint();
   },
 
   reset() {
@@ -84,10 +79,10 @@ const viewer = {
 
   paint() {
     if (this.pixels) {
-      const { width, height, values, low, range } = this.pixels;
+      const { width, height, values } = this.pixels;
       const colours = new Uint32Array(WHITE + 1), image = new ImageData(width, height);
-      for (let value = low; value <= low + range; value++) {
-        const shade = clamp(((value - low) / range - this.level) / this.width + 0.5, 0, 1);
+      for (let value = 0; value <= WHITE; value++) {
+        const shade = clamp((value / WHITE - this.level) / this.width + 0.5, 0, 1);
         colours[value] = 0xff000000 + 0x010101 * Math.round(255 * (this.isInverted ? 1 - shade : shade));
       }
       const out = new Uint32Array(image.data.buffer);
