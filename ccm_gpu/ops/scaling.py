@@ -25,8 +25,7 @@ class Draft(NamedTuple):
     """How the samples of an image that was decoded at a lower resolution relate to its pixels."""
 
     shape: tuple[int, int]  # of the whole image
-    step: int  # pixels from one sample to the next
-    first: float  # the centre of the first sample, in pixels from the edge
+    step: int  # pixels from one sample to the next; the first one lies on the first pixel
     sharpening: float = 0  # the variance of the blur that would undo it, in square pixels
 
 
@@ -76,10 +75,10 @@ def scale_longer_side(
 
 
 @lru_cache(maxsize=256)
-def _tents(n_samples: int, n_pixels: int, length: int, step: int = 1, first: float = 0.5, blur: float = 0) -> Taps:
+def _tents(n_samples: int, n_pixels: int, length: int, step: int = 1, blur: float = 0) -> Taps:
     pitch = n_pixels / length
     reach = max(math.sqrt(pitch**2 + 6 * blur) / step, 1)  # A tent that reaches r has the variance r² / 6.
-    centres = (((np.arange(length) + 0.5) * pitch - first) / step).clip(0, n_samples - 1)
+    centres = (((np.arange(length) + 0.5) * pitch - 0.5) / step).clip(0, n_samples - 1)
     n_taps = min(math.ceil(2 * reach), n_samples)
     starts = (np.floor(centres - reach).astype(np.int64) + 1).clip(0, n_samples - n_taps)
     weights = (reach - np.abs(starts[:, None] + np.arange(n_taps) - centres[:, None])).clip(min=0)

@@ -148,7 +148,12 @@ def test_picture_files(name, mode, orientation, tmp_path):
         tmp_path / name, exif=exif, quality=95, mct=mode == "RGB"
     )
     assert difference(tmp_path / name, may_draft=False) < 1e-5
-    assert (1e-5 if orientation == 1 else 0) <= difference(tmp_path / name, may_draft=True) < 0.015
+    assert (1e-5 if name == "a.jp2" else 0) <= difference(tmp_path / name, may_draft=True) < 0.015
+
+
+def test_a_colour_jpegs_draft_is_its_luma(tmp_path):
+    Image.fromarray((np.dstack([PICTURE, PICTURE[::-1], PICTURE[:, ::-1]]) >> 4).astype("u1")).save(tmp_path / "a.jpg")
+    assert 1e-5 < difference(tmp_path / "a.jpg", may_draft=True) < 1 / 255
 
 
 def test_a_draft_of_a_damaged_stream_is_a_picture_or_a_refusal(tmp_path):

@@ -16,14 +16,12 @@ from ccm_gpu.data.images.pixels import (
     check_single_frame,
     check_size,
     divide,
-    halvings_for,
     in_bands,
     orient,
     to_grey,
     to_grey_of_depth,
 )
 from ccm_gpu.data.images.png import bare_grey_size, decode_png, find_exif
-from ccm_gpu.ops.scaling import Draft
 
 # Pillow's classes are called directly, as `Image.open` would apply a pixel limit that only a global can change.
 SIGNATURES: dict[bytes, type[ImageFile.ImageFile]] = {
@@ -66,17 +64,10 @@ def open_common_format(file: BinaryIO, head: bytes, n_bytes: int) -> Opened:
 
 
 def _draft_jpeg(image: ImageFile.ImageFile, side: int | None) -> Picture:
-    """libjpeg can give the means of squares of 2, 4 or 8 pixels, and skip the colours.
-
-    It rounds the means to bytes, so the draft is twice as large as it would else be, to average that away.
-    """
-    width, height = image.size
-    step = min(2 ** halvings_for(image.size, side and 2 * side), 8)
-    is_turned = "exif" in image.info and _orientation(image) in range(2, 9)  # Its part squares would change sides.
-    if step == 1 or is_turned or min(width, height) < step:
-        return Picture(_decode_with_pillow(image))
-    image.draft("L", (width // step, height // step))
-    return Picture(_decode_with_pillow(image), draft=Draft((height, width), step, step / 2))
+    """A colour JPEG stores its luma apart. A lower resolution would save little more, and changes too many labels."""
+    if side:
+        image.draft("L", None)
+    return Picture(_decode_with_pillow(image))
 
 
 def _decode_deep_jpeg(file: BinaryIO, header: JpegHeader) -> np.ndarray:

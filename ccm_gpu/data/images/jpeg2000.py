@@ -7,7 +7,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 
 from ccm_gpu.data.faults import Damaged
-from ccm_gpu.data.images.pixels import Opened, Picture, check_size, halvings_for, to_grey, to_grey_of_depth
+from ccm_gpu.data.images.pixels import Opened, Picture, check_size, to_grey, to_grey_of_depth
 from ccm_gpu.ops.scaling import Draft
 
 _CODE_STREAM = b"\xff\x4f\xff\x51"  # its first marker, and that of its size
@@ -18,6 +18,8 @@ _CODING_STYLE, _TILE_PART, _DATA = 0xFF52, 0xFF90, 0xFF93
 # Sizes, capabilities, quantisation, lengths and comments, which hold for a lower resolution too.
 _PLAIN_SEGMENTS = {0xFF50, 0xFF51, 0xFF55, 0xFF57, 0xFF58, 0xFF59, 0xFF5C, 0xFF5D, 0xFF63, 0xFF64, _TILE_PART}
 _BY_LAYER, _BY_RESOLUTION = 0, (1, 2)  # orders of the packets
+_SMALLEST_DRAFT = 0.8  # of the side that it is scaled to
+_FEWEST_DRAFT_PIXELS = 400  # along its longer side
 _SHARPENING = 1 / 8  # of the lossless wavelet, for each square pixel of the step; the lossy one has none
 
 
@@ -66,7 +68,7 @@ def decode_draft(data: bytes, header: Jpeg2000Header, side: int | None) -> tuple
     A tile's first packets are those of a smaller image with fewer wavelet levels, so OpenJPEG is given that image's
     header, and ignores the rest. Pillow's `reduce` gives the same samples, but holds the GIL while it decodes.
     """
-    n_halvings = halvings_for(header.shape[:2], side)
+    n_halvings = _halvings_for(header.shape[:2], side)
     if not n_halvings or _has_palette(data, header):
         return None
     stream = bytearray(memoryview(data)[header.start :])
@@ -91,7 +93,17 @@ def decode_draft(data: bytes, header: Jpeg2000Header, side: int | None) -> tuple
         length = int.from_bytes(stream[style + 2 : style + 4])
         struct.pack_into(">H", stream, style + 2, length - n_halvings)
         del stream[style + 2 + length - n_halvings : style + 2 + length]
-    return decode_jpeg2000(stream), Draft((height, width), step, 0.5, _SHARPENING * (step**2 - 1) if is_lossless else 0)
+    return decode_jpeg2000(stream), Draft((height, width), step, _SHARPENING * (step**2 - 1) if is_lossless else 0)
+
+
+def _halvings_for(shape: tuple[int, ...], side: int | None) -> int:
+    """
+    >>> _halvings_for((2500, 2048), 512), _halvings_for((700, 600), 512), _halvings_for((2500, 2048), None)
+    (2, 0, 0)
+    """
+    if not side:
+        return 0
+    return max(int(max(shape) / max(_SMALLEST_DRAFT * side, _FEWEST_DRAFT_PIXELS)).bit_length() - 1, 0)
 
 
 def _has_palette(data: bytes, header: Jpeg2000Header) -> bool:

@@ -10,8 +10,6 @@ from ccm_gpu.ops.scaling import Draft, Greys, shade
 
 MAX_PIXELS = 150_000_000
 _BAND_PIXELS = 1 << 19
-_SMALLEST_DRAFT = 0.8  # of the side that it is scaled to
-_FEWEST_DRAFT_PIXELS = 400  # along its longer side
 
 
 class Picture(NamedTuple):
@@ -34,17 +32,6 @@ class Opened(NamedTuple):
     decode: Callable[[], np.ndarray]  # gives what `to_grey` does
     # Less work than `decode`, for scaling. Given the side to be scaled to, it may give a draft.
     shortcut: Callable[[int | None], Picture] | None = None
-
-
-def halvings_for(shape: tuple[int, ...], side: int | None) -> int:
-    """How often a decoder may halve an image that is then scaled to `side`.
-
-    >>> halvings_for((2500, 2048), 512), halvings_for((700, 600), 512), halvings_for((2500, 2048), None)
-    (2, 0, 0)
-    """
-    if not side:
-        return 0
-    return max(int(max(shape) / max(_SMALLEST_DRAFT * side, _FEWEST_DRAFT_PIXELS)).bit_length() - 1, 0)
 
 
 def check_size(height: int, width: int) -> None:

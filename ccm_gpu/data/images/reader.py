@@ -50,8 +50,8 @@ def load_pixels(source: ImageSource) -> torch.Tensor:
 def load_scaled(source: ImageSource, side: int, may_draft: bool = False) -> np.ndarray:
     """`load_pixels`, with the longer side scaled to `side` by `scale_longer_side`.
 
-    With `may_draft`, large JPEG and JPEG 2000 images are decoded at a lower resolution. That changes the finest grain,
-    which the papers' methods look at.
+    With `may_draft`, a large JPEG 2000 image is decoded at a lower resolution, and a JPEG file without its colours.
+    That changes the finest grain, which the papers' methods look at.
     """
     with _open(source) as image, room_for(image.n_pixels, image.bytes_per_pixel):
         picture = image.shortcut(side if may_draft else None) if image.shortcut else Picture(image.decode())
