@@ -15,6 +15,7 @@ from ccm_gpu.data.faults import parsing, reading
 from ccm_gpu.errors import require
 
 ARCHIVE_FILE = "archive.npz"
+AXES_FILE = "axes.safetensors"  # beside it: a model whose scores place a new image among the archive's vectors
 ARCHIVE_FORMAT = 1
 
 

@@ -5,23 +5,33 @@ time and memory grow in step with the archive. No label is looked at, which lets
 """
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from ccm_gpu.classifier.method import Method
+from ccm_gpu.classifier.model import Model
 from ccm_gpu.features.encoder import Encodings, FittingEncoder
 from ccm_gpu.features.extractor import STREAMED_AT_ONCE, Described
 from ccm_gpu.learning.feature_map import N_LANDMARKS
-from ccm_gpu.learning.heads import Term
+from ccm_gpu.learning.heads import Head, Scorer, Term
+from ccm_gpu.learning.labels import Count, Rule
+from ccm_gpu.learning.target import Target
 from ccm_gpu.learning.tuning import starting_mix
 from ccm_gpu.runtime.cache import Cache
 from ccm_gpu.runtime.progress import progress_bar, timed
 from ccm_gpu.runtime.rows import sample_rows
 from ccm_gpu.svm.kernels import gram_scale
 
-MOST_AXES = 1024
+MOST_AXES, SEARCHED_AXES = 1024, 192
 LEAST_VARIANCE = 1e-5  # of an axis, as a share of the largest; below it lies rounding
+
+
+class Embedding(NamedTuple):
+    vectors: Tensor  # (N, D) float32 on the device, the leading axis first
+    terms: list[Term]  # of the kernel
+    axes: Model | None  # its scores are a new image's first coordinates; None if a stage had to be left out
 
 
 def embedded_cues(method: Method) -> list[str]:
@@ -29,11 +39,10 @@ def embedded_cues(method: Method) -> list[str]:
     return [*dict.fromkeys(term.cue for term in starting_mix(method.terms()))]
 
 
-def embed(method: Method, described: Described, typical: Tensor, cache: Cache) -> tuple[Tensor, list[Term]]:
-    """Float32 vectors (N, D) on the device, the leading axis first, and the terms of the kernel.
+def embed(method: Method, described: Described, typical: Tensor, cache: Cache) -> Embedding:
+    """The rows `typical` give the codebook and the axes.
 
-    The rows `typical` give the codebook and the axes. Their vectors have a mean of 0, and would have a mean
-    square length of 1 if all axes were kept.
+    Their vectors have a mean of 0, and would have a mean square length of 1 if all axes were kept.
     """
     rows = typical[sample_rows(len(typical), N_LANDMARKS, method.seed)]
     encoders = {}
@@ -52,20 +61,24 @@ def embed(method: Method, described: Described, typical: Tensor, cache: Cache) -
     with timed("axes"):
         means, projection = _principal_axes(kernel)
 
-    def projected(kernel: Tensor) -> Tensor:
-        offsets = kernel - means
-        return offsets.sub_(offsets.mean(1, keepdim=True)) @ projection
-
     vectors = kernel.new_empty(len(described), projection.shape[1])
-    vectors[rows] = projected(kernel)
+    vectors[rows] = (kernel - means) @ projection
     others = (~torch.isin(torch.arange(len(described)), rows)).nonzero()[:, 0]
     with progress_bar("Images", len(others)) as advance:
         for chunk in others.split(STREAMED_AT_ONCE) if len(others) else ():
             images = {cue: encoder.encoding(described.cues[cue].subset(chunk)) for cue, encoder in encoders.items()}
             parts = (gram(term, images) * factor for term, factor in zip(terms, factors, strict=True))
-            vectors[chunk] = projected(sum(parts, start=torch.zeros_like(means)))
+            vectors[chunk] = sum(parts, start=-means) @ projection
             advance(len(chunk))
-    return vectors, terms
+    if any(len(encoder.stages) < len(method.cues[cue].stages()) for cue, encoder in encoders.items()):
+        return Embedding(vectors, terms, None)
+
+    leading = projection[:, :SEARCHED_AXES].T.double()
+    heads = [Head(t, t.weight / f, landmarks[t.cue], leading * f) for t, f in zip(terms, factors, strict=True)]
+    rule = Rule(Count.ONE, torch.zeros(0, len(leading), dtype=torch.bool))
+    target = Target("axis", [*range(len(leading))], rule, Scorer(heads, -leading @ means.double()), 0, None)
+    describers = {cue: described.reader.describers[cue] for cue in encoders}
+    return Embedding(vectors, terms, Model(method, describers, encoders, [target], "axes").compacted())
 
 
 def _with_gamma(method: Method, term: Term, landmarks: Encodings) -> Term:
@@ -80,4 +93,5 @@ def _principal_axes(kernel: Tensor) -> tuple[Tensor, Tensor]:
     variances, axes = torch.linalg.eigh(kernel - means - means[:, None] + means.mean())
     n_kept = int((variances > LEAST_VARIANCE * variances[-1]).sum().clamp(1, MOST_AXES))
     spread, variances = variances.sum() / len(kernel), variances.flip(0)[:n_kept]
-    return means, axes.flip(1)[:, :n_kept] * (variances * spread).clamp(min=1e-12).rsqrt()
+    axes = axes.flip(1)[:, :n_kept]
+    return means, (axes - axes.mean(0)) * (variances * spread).clamp(min=1e-12).rsqrt()

@@ -4,6 +4,7 @@ The pose finder settles most images alone. Where other poses come close, the ima
 classifier has its say too.
 """
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -18,7 +19,9 @@ from ccm_gpu.learning.labels import Labels, strata
 from ccm_gpu.learning.splits import balanced_rows
 from ccm_gpu.runtime.progress import timed
 
-CAUTION = 0.3  # evidence that a pose needs beyond what a model asks, since each finding costs a person a look
+# The evidence that a pose needs beyond what a model asks, since each finding costs a person a look. In a small archive
+# many an image has no like, and so fits some other pose better by chance.
+CAUTION, CAUTION_IF_SMALL, SMALL = 0.3, 0.65, 900
 SCORE_WEIGHT = 4.0
 
 
@@ -36,7 +39,7 @@ def pose_evidence(
         return evidence
     with timed("pose"):
         evidence[rows] = finder.evidence(finder.cells(described.subset(rows)), (groups[rows], groups[usual]))
-    evidence[:, 0] += CAUTION
+    evidence[:, 0] += CAUTION + CAUTION_IF_SMALL * max(math.log(SMALL / len(rows)), 0)
     gap = finder.doubtful_gap if targets else 0
     return evidence.masked_fill_(evidence < evidence.amax(1, keepdim=True) - gap, -torch.inf)
 

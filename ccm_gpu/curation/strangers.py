@@ -13,12 +13,14 @@ from ccm_gpu.curation.neighbours import Neighbours
 from ccm_gpu.curation.ridge import FoldRidge
 from ccm_gpu.runtime.rows import Arrays, Rows
 
-LEAST_IMAGES = 30  # fewer don't show what is usual
+LEAST_IMAGES = 40  # fewer don't show what is usual
 OWN_SHARE = 0.25  # each sign is a mean over an image and its neighbours, in which the image has this share
 # As multiples of the archive's median. An image's oddness is its grain over its fit.
 GRAINY, GRAINY_ALONE = 2.4, 4.5
 ODD, PLAIN = 4.0, 1.5
-RADIOGRAPHS_GRAIN = (0.03, 0.12)  # if the median lies outside, the archive is of other images, and grain says nothing
+WIDEST_QUARTILES = (
+    3.0  # the upper over the lower; if the usual images vary more than radiographs do, grain says nothing
+)
 N_ROUNDS, LEAST_LIKENESS = 3, 0.3
 
 
@@ -56,8 +58,8 @@ def find_strangers(
     def around(values: Tensor) -> Tensor:
         return OWN_SHARE * values + (1 - OWN_SHARE) * values[nearest.rows].mean(1)
 
-    median = float(grain[~is_declared].median())
-    grain = grain / median if RADIOGRAPHS_GRAIN[0] < median < RADIOGRAPHS_GRAIN[1] else torch.ones_like(grain)
+    lower, median, upper = grain[~is_declared].quantile(torch.tensor([0.25, 0.5, 0.75]))
+    grain = grain / median if upper < WIDEST_QUARTILES * lower else torch.ones_like(grain)
     usual_grain = around(grain.log()).exp()
     oddness = usual_grain / (around(fits) / fits[is_labelled].median()).clamp(min=0.1)  # NaN if none is labelled
     is_sure, is_plain = (is_labelled & (oddness > ODD)) | (grain > GRAINY_ALONE), is_labelled & (oddness < PLAIN)

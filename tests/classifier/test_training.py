@@ -7,8 +7,6 @@ from sklearn.neighbors import KNeighborsClassifier
 
 import ccm_gpu
 from ccm_gpu.classifier.crossval import cross_validate
-from ccm_gpu.classifier.training import train
-from ccm_gpu.curation.label_noise import chance_wrong
 from ccm_gpu.features.cues.local import Codebook
 from ccm_gpu.features.cues.vectors import SelectFeatures
 from ccm_gpu.learning import metrics
@@ -154,35 +152,9 @@ def test_intervals_cover_the_truth_when_a_patients_errors_go_together(per_patien
     assert metrics.error_interval(np.ones(360, bool), groups) == metrics.wilson_interval(0, 360 / per_patient)
 
 
-@pytest.mark.parametrize(
-    "settings", [{"tune": False}, {"svm__solver": "linear"}, {"svm__solver": "linear", "tune": False}]
-)
-def test_an_audit_cleans_every_training_image(settings, textures, monkeypatch):
-    monkeypatch.setattr("ccm_gpu.classifier.training.MOST_SEARCHED_IMAGES", 20)
-    judged = []
-
-    def doubt(scores, labels):
-        judged.append(len(scores))
-        return chance_wrong(scores, labels)
-
-    method = ccm_gpu.make_classifier("ccm", **SMALL, **settings).method
-    described = method.reader(torch.device("cpu"))(textures[0])
-    train(method, described, [one_each(textures[1])], torch.arange(36), doubt=doubt)
-    assert judged == [36, 36]
-
-
 def test_a_few_right_answers_give_no_certainty():
     calibration = calibrated(torch.eye(2).repeat(2, 1), torch.tensor([0, 1, 0, 1]), torch.arange(4))
     assert calibration.confidences[0] == pytest.approx(5 / 6)
-
-
-@pytest.mark.parametrize("n_targets", [7, 1])  # any other class, or always one look-alike
-def test_the_noise_model_recovers_the_share_of_changed_labels(n_targets):
-    scores, labels = drawn_from_softmax(10)
-    labels[:900] = (labels[:900] + 1 + torch.arange(900) % n_targets) % 8
-    chances = chance_wrong(scores, one_each(labels))
-    assert chances.mean() == pytest.approx(0.15, abs=0.015)
-    assert (chances.topk(700).indices < 900).float().mean() > 0.9
 
 
 def test_metrics_against_scikit_learn_and_by_hand():

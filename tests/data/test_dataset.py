@@ -6,7 +6,7 @@ import pydicom
 import pytest
 
 from ccm_gpu.data.datasets.dataset import load_dataset
-from ccm_gpu.data.datasets.listing import Selection
+from ccm_gpu.data.datasets.listing import Need, Selection
 from ccm_gpu.errors import UserError
 
 IRMA_HEADER = "image_id;irma_code;05_class;05_irma_code_submask;06_class;06_irma_code;07_irma_code;08_irma_code\n"
@@ -208,3 +208,33 @@ def test_other_npz_files_are_refused(tmp_path, arrays, cause):
     np.savez(tmp_path / "set.npz", **arrays)
     with pytest.raises(UserError, match=cause):
         load_dataset(tmp_path / "set.npz")
+
+
+@pytest.mark.parametrize(
+    ("names", "labels"),
+    [
+        (["a/1.png", "b/2.png", "3.png"], [None, "a", "b"]),
+        (["1.png", "2.png"], [None, None]),
+        (["images/1.png", "images/2.png"], [None, None]),
+        (["train/a/1.png", "test/b/2.png"], [None, None]),
+        ([f"patient{number}/1.png" for number in range(4)], [None] * 4),
+    ],
+)
+def test_a_folder_of_any_layout_is_listed_where_labels_are_optional(names, labels, tmp_path):
+    for name in names:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    optional, ignored = (load_dataset(tmp_path, need=need) for need in (Need.OPTIONAL, Need.IGNORED))
+    assert (optional.names, optional.labels) == (sorted(names), labels)
+    assert (ignored.names, ignored.labels) == (sorted(names), [None] * len(names))
+
+
+def test_ignored_labels_are_not_read_but_patients_are(tmp_path):
+    (tmp_path / "a.csv").write_text("file;label;patient;fold\n1.png;#N/A;p;\n2.png;\\N;p;1\n3.png;b;q;2\n")
+    (tmp_path / "b.csv").write_text("file\n1.png\n")
+    meant_for_another = Selection(path_column="image")
+    dataset = load_dataset(tmp_path / "a.csv", meant_for_another, need=Need.IGNORED)
+    assert (dataset.labels, dataset.patients.ids, dataset.folds) == ([None] * 3, ["p", "p", "q"], None)
+    assert load_dataset(tmp_path / "b.csv", need=Need.OPTIONAL).labels == [None]
+    with pytest.raises(UserError, match="has no header with the columns 'path' and 'part'"):
+        load_dataset(tmp_path / "b.csv", Selection(labels=["part"]), need=Need.OPTIONAL)

@@ -80,12 +80,11 @@ def test_shows_the_figures():
 def test_shows_the_optional_figures():
     extras = {
         "calibration_error": 0.031,
-        "estimated_wrong_labels": 0,
         "hierarchical_error": {"score": 12.34, "mean": 0.0123, "official": False},
         "review": {"target_error": 0.02, "marked_fraction": 0.3, "error_of_rest": 0.018},
     }
     text = text_of(render(extras))
-    for expected in ["Calibration error 3.1%", "Wrong labels 0", "12.3 0.012 an image, unofficial", "1.8% of the rest"]:
+    for expected in ["Calibration error 3.1%", "12.3 0.012 an image, unofficial", "1.8% of the rest"]:
         assert expected in text
 
 

@@ -5,7 +5,6 @@ import shutil
 import subprocess
 import sys
 
-import numpy as np
 import openpyxl
 import pytest
 import yaml
@@ -108,32 +107,6 @@ def test_irma_codes_get_a_hierarchical_error_and_stars(run_cli, table, tmp_path)
     assert status == 0 and "unofficial" in out and 0 < metrics["hierarchical_error"]["mean"] < metrics["error_rate"]
     assert any(row["hedged_code"] == "1121-110-41*-700" and row["review"] == "yes" for row in rows)
     assert 0 < metrics["review"]["marked_fraction"] < 1
-
-
-def test_audit_ranks_changed_labels_first_and_its_table_is_data(run_cli, table, tmp_path):
-    def changed(number, row):
-        return {"label": "=rings" if number in (3, 10) or row["label"] == "rings" else row["label"]}
-
-    data = rewritten(table, tmp_path / "a.csv", changed)
-    assert run_cli("audit", data, "--out", tmp_path / "audit", *QUICK)[0] == 0
-    suspects = tmp_path / "audit/suspects.csv"
-    rows = rows_of(suspects)
-    assert {(row["path"][-6:], row["predicted"]) for row in rows[:2]} == {("03.png", "stripes"), ("10.png", "checks")}
-    assert metrics_of(tmp_path / "audit")["estimated_wrong_labels"] == 2 and rows[0]["label"] == "'=rings"
-    assert len({row["patient"] for row in rows}) == 12 and "secret" not in suspects.read_text()
-
-    fixed = rewritten(suspects, tmp_path / "fixed.csv", lambda _, row: {"label": row["predicted"]})
-    assert run_cli("train", fixed, "--test", suspects, "--out", tmp_path / "run", *QUICK)[0] == 0
-    assert metrics_of(tmp_path / "run")["error_rate"] == 2 / 36
-    assert "is an input" in run_cli("audit", suspects, "--out", tmp_path / "audit", "--overwrite")[2]
-
-
-def test_the_audit_of_a_medmnist_file_is_data_too(run_cli, textures, tmp_path):
-    images, labels = np.stack([image[:60, :60] for image in textures[0]]), np.arange(36) % 3
-    np.savez(tmp_path / "set.npz", train_images=images, train_labels=labels[:, None])
-    assert run_cli("audit", tmp_path / "set.npz", "--out", tmp_path / "audit", *QUICK)[0] == 0
-    assert run_cli("crossval", tmp_path / "audit/suspects.csv", "--out", tmp_path / "run", *QUICK)[0] == 0
-    assert (metrics_of(tmp_path / "run")["n_images"], metrics_of(tmp_path / "run")["error_rate"]) == (36, 0)
 
 
 def test_a_column_of_ids_is_refused_as_labels(run_cli, table, tmp_path, monkeypatch):

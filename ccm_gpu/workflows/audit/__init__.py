@@ -6,8 +6,9 @@ from pathlib import Path
 from torch import Tensor
 
 from ccm_gpu.classifier.pose import POSE_DESCRIBERS
-from ccm_gpu.curation.archive import Archive
-from ccm_gpu.curation.embedding import embed, embedded_cues
+from ccm_gpu.classifier.storage import save_model
+from ccm_gpu.curation.archive import AXES_FILE, Archive
+from ccm_gpu.curation.embedding import Embedding, embed, embedded_cues
 from ccm_gpu.curation.inspection import inspect
 from ccm_gpu.curation.modalities import other_modalities
 from ccm_gpu.curation.poses import pose_evidence, settle, tried_poses
@@ -19,7 +20,6 @@ from ccm_gpu.data.output import write_csv
 from ccm_gpu.errors import NoPicture, require, summarised
 from ccm_gpu.features.extractor import Described, Reader
 from ccm_gpu.features.poses import pose_name
-from ccm_gpu.learning.heads import Term
 from ccm_gpu.learning.labels import Labels
 from ccm_gpu.runtime.progress import timed
 from ccm_gpu.workflows.audit.findings import FINDINGS_FILE, Marks, finding_cards, finding_counts, findings_of, paths_of
@@ -49,7 +49,7 @@ def audit(job: Job) -> Figures:
     folds, fold_names = split_into_folds(job, data, targets, grouping)
 
     marks = Marks.before_learning(data, modalities, grouping.originals)
-    vectors, poses, terms = _upright_vectors(job, described, grouping.groups, folds, targets, marks)
+    (vectors, terms, axes), poses = _embed_upright(job, described, grouping.groups, folds, targets, marks)
     marks = replace(marks, poses=poses)
     ridge = FoldRidge.for_archive(vectors, folds, grouping.groups, marks.is_plain)
     is_stranger, judgements = inspect(ridge, targets, graininess(described.identity), marks.is_declared, marks.is_plain)
@@ -80,6 +80,8 @@ def audit(job: Job) -> Figures:
     with run.writing() as folder:
         with timed("save"):
             archive.save(folder)
+            if axes:
+                save_model(axes, folder / AXES_FILE)
             write_csv(folder / FINDINGS_FILE, ("path", "kind", "detail"), findings)
             write_suspects(folder, outcome, archive)
         return write_results(job, folder, outcome)
@@ -102,17 +104,17 @@ def _unexplained(data: Dataset, modalities: dict[Path, str]) -> list[LeftOut]:
     return [one for one in unreadable if not (isinstance(one.source, Path) and one.source in modalities)]
 
 
-def _upright_vectors(
+def _embed_upright(
     job: Job, described: Described, groups: Tensor, folds: Tensor, targets: list[Labels], marks: Marks
-) -> tuple[Tensor, Tensor, list[Term]]:
-    """Each image's vector with its pose undone, that pose, and the terms of the kernel."""
+) -> tuple[Embedding, Tensor]:
+    """The images' vectors with their poses undone, and those poses."""
     is_searched = ~marks.is_declared & (job.method.undo_poses or "undo_poses" not in job.given_keys)
     evidence = pose_evidence(described, groups, targets, is_searched, job.method.seed)
     rows, poses = tried_poses(evidence)
-    vectors, terms = embed(job.method, described.subset(rows).undone(poses), marks.is_plain.nonzero()[:, 0], job.cache)
-    ridge = FoldRidge.for_archive(vectors, folds[rows], groups[rows], marks.is_plain)
+    embedding = embed(job.method, described.subset(rows).undone(poses), marks.is_plain.nonzero()[:, 0], job.cache)
+    ridge = FoldRidge.for_archive(embedding.vectors, folds[rows], groups[rows], marks.is_plain)
     chosen = settle(evidence, ridge, targets, marks.is_plain & (poses[: len(groups)] == 0))
-    return vectors[chosen], poses[chosen], terms
+    return embedding._replace(vectors=embedding.vectors[chosen]), poses[chosen]
 
 
 def _notes(job: Job, data: Dataset) -> list[str]:

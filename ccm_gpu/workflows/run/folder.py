@@ -7,7 +7,7 @@ from itertools import count
 from pathlib import Path
 
 from ccm_gpu.classifier.storage import MODEL_FILE, model_file
-from ccm_gpu.curation.archive import ARCHIVE_FILE
+from ccm_gpu.curation.archive import ARCHIVE_FILE, AXES_FILE
 from ccm_gpu.errors import UserError, require
 from ccm_gpu.runtime.atomic import flush_to_disk, scratch_folder, version_of
 from ccm_gpu.workflows.job import Arguments
@@ -25,6 +25,7 @@ RUN_FILES = (
     "suspects.xlsx",
     "findings.csv",
     ARCHIVE_FILE,
+    AXES_FILE,
     "report.html",
     MODEL_FILE,
 )
