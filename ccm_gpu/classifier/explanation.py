@@ -34,7 +34,7 @@ class PointShares:
 
 def working_image(model: Model, image: ImageSource, pose: int = 0) -> Tensor:
     """The image (H, W) as the cues see it, with its pose undone."""
-    pixels = undone_pixels(load_scaled(image, model.method.image_size), pose)
+    pixels = undone_pixels(load_scaled(image, model.method.image_size, model.reader.may_draft), pose)
     return stretch(torch.from_numpy(pixels)[None, None])[0, 0]
 
 

@@ -94,6 +94,11 @@ class Reader:
     sketches: bool = True  # labelling alone looks for no copies
 
     @property
+    def may_draft(self) -> bool:
+        """Whether a large file may be decoded at a lower resolution. The papers' methods depend on every pixel."""
+        return any(getattr(describer, "takes_drafts", False) for describer in self.describers.values())
+
+    @property
     def _distinct(self) -> list[Describer]:
         """Cues with equal describers share one description."""
         describers = list(self.describers.values())  # one from outside the package need not be hashable
@@ -132,7 +137,7 @@ class Reader:
         pixels = []  # as arrays, since each call on a tensor would hand the GIL to another thread
         for row in range(rows.start, rows.stop):
             try:
-                pixels.append(_picture(images[row], self.image_size))
+                pixels.append(_picture(images[row], self.image_size, self.may_draft))
             except UserError as error:
                 problems[row] = error.detached()
                 pixels.append(np.zeros((self.image_size, self.image_size), np.uint8))
@@ -159,10 +164,10 @@ class Reader:
         return arrays
 
 
-def _picture(image: Source, side: int) -> np.ndarray:
+def _picture(image: Source, side: int, may_draft: bool) -> np.ndarray:
     if isinstance(image, Posed):
-        return undone_pixels(_picture(image.image, side), image.pose)
-    pixels = load_scaled(image, side)
+        return undone_pixels(_picture(image.image, side, may_draft), image.pose)
+    pixels = load_scaled(image, side, may_draft)
     middle = pixels[len(pixels) // 2]  # one row nearly always settles it
     if middle.min() == middle.max() and pixels.min() == pixels.max():
         name = printable(os.fspath(image)) if isinstance(image, str | os.PathLike) else "image array"

@@ -20,6 +20,8 @@ LEAST_STARTING_WEIGHT = 0.2  # a term under this starts outside the mix
 ENTRY_WEIGHT, GROWTH, LARGEST_WEIGHT = 0.25, 3.0, 30.0
 STANDARD_ERRORS = 2.0  # the gain that a change of weight needs; following smaller ones fits the folds' noise
 LEAST_GAIN = 0.001
+# The untuned weights suit other hospitals, which the inner folds cannot see. Leaving them must save so much of the loss.
+LEAST_SAVING = 0.1
 
 
 class Mix(NamedTuple):
@@ -30,7 +32,8 @@ class Mix(NamedTuple):
     losses: Tensor = torch.zeros(0)  # each image's
 
     def beats(self, other: "Mix") -> bool:
-        return is_clear_gain(other.losses - self.losses)
+        saves = self.losses.sum() < (1 - LEAST_SAVING) * other.losses.sum()
+        return bool(saves) and is_clear_gain(other.losses - self.losses)
 
 
 def is_clear_gain(gains: Tensor) -> bool:
