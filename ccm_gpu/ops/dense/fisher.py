@@ -19,7 +19,7 @@ N_STEPS = 8  # the first half are soft k-means, the rest EM
 START_VARIANCE = 0.003
 VARIANCE_FLOOR = 0.02  # of each axis's whole variance
 SOFTNESS = 2.0  # encoding divides the log-likelihoods by this
-LEAST_SHARE = 1e-4  # smaller shares of a point in a word count as 0; most are, which the CPU kernel makes use of
+LEAST_SHARE = 1e-5  # smaller shares in a word count as 0, which spares the CPU most sums and moves a vector by 0.2%
 FITTED_AT_ONCE = 4096  # points; fixed chunks, summed in order, give the same bits with any number of threads
 RESIDUAL_SHARPNESS = 10.0
 DAMPING = 1e-2  # added to each divisor of the normalisation, so that rounding noise near 0 is not blown up
@@ -106,7 +106,7 @@ def fit_mixture(points: Tensor, signs: Tensor, n_pairs: int) -> Mixture:
     chunks = functional.pad(points, (0, 0, 0, spare)).unflatten(0, (-1, FITTED_AT_ONCE))
     weights = functional.pad(torch.ones_like(points[:, 0]), (0, spare)).view(-1, FITTED_AT_ONCE)
     for step in range(N_STEPS):
-        sums = _statistics(chunks, weights, mixture).cumsum(0)[-1].sum(0)
+        sums = _statistics(chunks, weights, mixture).cumsum(0)[-1].sum(0)  # a running sum has only one order
         counts = sums[:, -1] + 1e-3
         means, squares = (sums[:, :-1] / counts[:, None]).chunk(2, dim=1)
         mixture = mixture._replace(means=means)

@@ -156,7 +156,7 @@ def _share(shares: np.ndarray, weights: np.ndarray) -> None:
 
 @compiled(fastmath=FUSED)
 def _add_shares(shares: np.ndarray, weights: np.ndarray, rows: np.ndarray, sums: np.ndarray) -> None:
-    """Add to each word's sums the few points that have a share in it."""
+    """Add to each word's sums only the points that have a share in it."""
     for word in range(len(shares)):
         weighted = load(shares, (word, 0), BLOCK) * load(weights, 0, BLOCK)
         store(shares, (word, 0), weighted)
