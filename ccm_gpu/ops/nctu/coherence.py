@@ -70,7 +70,6 @@ def _roots(n_nodes: int, links: Tensor) -> Tensor:
 
 
 def _box_mean(images: Tensor, window: int) -> Tensor:
-    # kornia's box_blur takes twice as long or more.
     height, width = images.shape[-2:]
     padded = torch.nn.functional.pad(images, [window // 2] * 4, mode="replicate")
     rows = torch.stack([padded[..., shift : shift + height, :] for shift in range(window)]).sum(0)

@@ -94,7 +94,6 @@ def _octaves(images: Tensor, rule: DogRule) -> Iterator[Tensor]:
 
 
 def _blur(images: Tensor, sigma: float, reach: float) -> Tensor:
-    # kornia's blur rounds differently and takes 1.5 to 3 times as long; its pyramid has other values.
     radius = math.ceil(reach * sigma)
     weights = [math.exp(-0.5 * (shift / sigma) ** 2) for shift in range(-radius, radius + 1)]
     total = sum(weights)
