@@ -10,7 +10,7 @@ For a set of images that is its own reference, read with `POSE_DESCRIBERS` among
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import torch
@@ -35,26 +35,39 @@ FIELD, WHOLE = "pose.field", "pose.whole"
 POSE_DESCRIBERS: dict[str, Describer] = {FIELD: FieldDescriber(crop=True), WHOLE: LayoutDescriber(n_cells=8)}
 
 MOST_REFERENCES = 2048
-N_AXES, AXES_SAMPLE = 128, 512
-CLEANING_ROUNDS = 2
+N_AXES, AXES_SAMPLE = 160, 512
+PLAIN_LEAD = 3.5  # of log density
 STANDARD_ERRORS = 2.5
 
 
 class View(NamedTuple):
     centre: Tensor
     axes: Tensor  # (D, C), half whitened
-    is_odd: Tensor  # (C,): whether mirroring an image negates that coordinate
+    n_even: Tensor  # (1,): mirroring an image keeps so many first coordinates, and negates the others
     references: Tensor  # (R, C), of unit length: training images in their usual pose
 
-    def coordinates(self, cells: Tensor) -> Tensor:
+    def _coordinates(self, cells: Tensor) -> Tensor:
         """Unit vectors (B, 8, C), for each pose undone."""
         posed = torch.stack([undone_cells(cells, pose).flatten(1) for pose in range(N_POSES)], dim=1)
         return functional.normalize((posed - self.centre) @ self.axes, dim=2)
 
-    def similarities(self, coordinates: Tensor) -> Tensor:
-        """(B, 8, R): the cosine with each reference or with its mirror image, whichever is larger."""
-        even, odd = (coordinates[..., part] @ self.references[:, part].T for part in (~self.is_odd, self.is_odd))
+    def similarities(self, cells: Tensor) -> Tensor:
+        """(B, 8, R): each pose's cosine with each reference or with its mirror image, whichever is larger."""
+        sizes = [int(self.n_even), len(self.axes.T) - int(self.n_even)]
+        halves = zip(self._coordinates(cells).split(sizes, dim=2), self.references.T.split(sizes), strict=True)
+        even, odd = (own @ references for own, references in halves)
         return even.add_(odd.abs_())
+
+    def referring_to(self, cells: Tensor, poses: Tensor) -> "View":
+        undone = self._coordinates(cells)[torch.arange(len(cells)), poses]
+        return self._replace(references=torch.cat([self.references, undone]))
+
+
+class Groups(NamedTuple):
+    """No reference vouches for an image of its own group."""
+
+    of_images: Tensor
+    of_references: Tensor
 
 
 @dataclass(frozen=True)
@@ -66,9 +79,11 @@ class PoseFinder:
     contrast_floor: float = field(default=0.5, kw_only=True)  # a cell is divided by its contrast plus this of the mean
     sharpness: float = field(default=25.0, kw_only=True)
     field_share: float = field(default=2 / 3, kw_only=True)
-    head_start: float = field(default=1.4, kw_only=True)  # of the pose in which the image is stored
-    doubtful_gap: float = field(default=1.3, kw_only=True)  # a model tries every pose so near to the best
-    decision_weight: float = field(default=5.0, kw_only=True)  # and adds its best decision value times this
+    floor: float = field(default=12.5, kw_only=True)  # lower evidence says little: the image is like none in any turn
+    head_start: float = field(default=1.5, kw_only=True)  # of the pose in which the image is stored
+    polarity_head_start: float = field(default=1.7, kw_only=True)
+    doubtful_gap: float = field(default=1.5, kw_only=True)  # a model tries every pose so near to the best
+    decision_weight: float = field(default=6.0, kw_only=True)  # and adds its best decision value times this
 
     def cells(self, described: Described) -> Rows:
         """Both views as flat grids of unit length, in which faint and strong parts count more nearly alike."""
@@ -88,26 +103,38 @@ class PoseFinder:
         cells = cells / (energy + self.contrast_floor * energy.mean((1, 2), keepdim=True) + 1e-9).sqrt()
         return functional.normalize((cells - cells.mean((1, 2, 3), keepdim=True)).flatten(1))
 
-    def evidence(self, cells: Rows, groups: tuple[Tensor, Tensor] | None = None) -> Tensor:
-        """(N, 8), on the CPU. With the groups of the images and of the references, no image vouches for its own."""
+    def evidence(self, cells: Rows, groups: Groups | None = None) -> Tensor:
+        """(N, 8), on the CPU; minus infinity for the less likely polarity."""
+        return self.weighed(self.compare(cells, groups)["density"])
+
+    def compare(self, cells: Rows, groups: Groups | None = None) -> Arrays:
+        """For each pose (N, 8), the log `density`. With `groups`, also the best `match` and how `alike` it is."""
 
         def of_batch(batch: Arrays) -> Arrays:
-            total = torch.zeros((), device=cells.device)
-            for name, alike in self._similarities(batch, groups).items():
-                share = self.field_share if name == FIELD else 1 - self.field_share
-                total = total + share * alike.mul_(self.sharpness).exp_().sum(2).log()
-            return {"evidence": total}
+            field, whole = (view.similarities(_grid(batch[name])) for name, view in self.views.items())
+            found = {}
+            if groups:
+                is_own = (groups.of_images[batch["row"].cpu(), None] == groups.of_references).to(field.device)[:, None]
+                field, whole = field.masked_fill_(is_own, -1), whole.masked_fill_(is_own, -1)
+                found["alike"], found["match"] = whole.lerp(field, self.field_share).max(2)
+            field, whole = (alike.mul_(self.sharpness).exp_().sum(2).log_() for alike in (field, whole))
+            return found | {"density": whole.lerp(field, self.field_share)}
 
-        evidence = _numbered(cells).map(of_batch, "Poses")["evidence"].cpu()
+        numbered = Rows(cells.take() | {"row": torch.arange(len(cells))}, cells.device)
+        return {name: values.cpu() for name, values in numbered.map(of_batch, "Poses").items()}
+
+    def weighed(self, density: Tensor) -> Tensor:
+        """The polarity is settled first, since a wrong one costs far more than a wrong turn does."""
+        as_stored, inverted = density.view(-1, 2, N_POSES // 2).logsumexp(2).T
+        is_inverted = inverted > as_stored + self.polarity_head_start
+        evidence = density.logaddexp(torch.tensor(self.floor))
         evidence[:, 0] += self.head_start
-        return evidence
+        return evidence.masked_fill_((torch.arange(N_POSES) >= N_POSES // 2) != is_inverted[:, None], -torch.inf)
 
-    def _similarities(self, batch: Arrays, groups: tuple[Tensor, Tensor] | None) -> Arrays:
-        found = {name: view.similarities(view.coordinates(_grid(batch[name]))) for name, view in self.views.items()}
-        if groups:
-            is_own = (groups[0][batch["row"].cpu(), None] == groups[1]).to(batch["row"].device)[:, None]
-            found = {name: alike.masked_fill_(is_own, -1) for name, alike in found.items()}
-        return found
+    def referring_to(self, cells: Rows, poses: Tensor) -> "PoseFinder":
+        """With these images among its references too, each with its pose undone."""
+        views = {name: self.views[name].referring_to(_grid(values), poses) for name, values in cells.take().items()}
+        return replace(self, views=views)
 
 
 def fit_poses(
@@ -117,31 +144,36 @@ def fit_poses(
     with timed("pose"):
         cells = PoseFinder({}).cells(described)
         rows = balanced_rows(strata(targets) if targets else torch.zeros_like(groups), MOST_REFERENCES, seed)
-        sample, own = cells.subset(rows), (groups[rows], groups[rows])
-        views = {name: _fitted_view(_grid(values), seed) for name, values in sample.take().items()}
-        coordinates = {name: views[name].coordinates(_grid(values)) for name, values in sample.take().items()}
-
-        def finder_with(poses: Tensor) -> PoseFinder:
-            undone = {name: values[torch.arange(len(rows)), poses] for name, values in coordinates.items()}
-            return PoseFinder({name: view._replace(references=undone[name]) for name, view in views.items()})
-
-        finder = finder_with(torch.zeros_like(rows))
-        matches = _best_matches(finder, sample, own) if targets else {}
-        if any(_tells_poses_apart(labels.numbers[rows], **matches) for labels in targets):
+        sample, own = cells.subset(rows), Groups(groups[rows], groups[rows])
+        empty = PoseFinder({name: _fitted_view(_grid(values), seed) for name, values in sample.take().items()})
+        found = empty.referring_to(sample, torch.zeros_like(rows)).compare(sample, own)
+        if any(_tells_poses_apart(labels.numbers[rows], found["alike"], found["match"]) for labels in targets):
             return None, torch.zeros_like(groups)
-        for _ in range(CLEANING_ROUNDS - 1):  # references that are posed themselves would vouch for that pose
-            finder = finder_with(finder.evidence(sample, own).argmax(1))
-        poses = finder.evidence(cells, (groups, groups[rows])).argmax(1)
-        return finder_with(poses[rows]), poses
+        finder = empty.referring_to(sample, _plain_poses(found["density"]))
+        return finder, finder.evidence(cells, Groups(groups, groups[rows])).argmax(1)
+
+
+def adapted_finder(finder: PoseFinder, described: Described, seed: int) -> PoseFinder:
+    """With another hospital's images among the references, lest their strangeness be taken for a pose."""
+    with timed("pose"):
+        sample = finder.cells(described).sample(MOST_REFERENCES // 2, seed)
+        usual = finder.evidence(sample).argmax(1).mode().values.expand(len(sample))  # all may be inverted, say
+        own, n_known = torch.arange(len(sample)), len(finder.views[FIELD].references)
+        groups = Groups(own, torch.cat([torch.full((n_known,), -1), own]))
+        return finder.referring_to(
+            sample, _plain_poses(finder.referring_to(sample, usual).compare(sample, groups)["density"], usual)
+        )
+
+
+def _plain_poses(density: Tensor, usual: Tensor | None = None) -> Tensor:
+    """The poses to undo in references. A doubtful one stays, and so vouches for other images that lie as it does."""
+    usual = torch.zeros(len(density), dtype=torch.long) if usual is None else usual
+    return (density + PLAIN_LEAD * functional.one_hot(usual, N_POSES)).argmax(1)
 
 
 def _grid(flat: Tensor) -> Tensor:
     side = round((flat.shape[1] / N_DIRECTIONS) ** 0.5)
     return flat.view(len(flat), side, side, N_DIRECTIONS)
-
-
-def _numbered(cells: Rows) -> Rows:
-    return Rows(cells.take() | {"row": torch.arange(len(cells))}, cells.device)
 
 
 def _fitted_view(cells: Tensor, seed: int) -> View:
@@ -150,18 +182,9 @@ def _fitted_view(cells: Tensor, seed: int) -> View:
     samples = torch.cat([undone_cells(some, pose).flatten(1) for pose in range(N_POSES)])
     places = torch.arange(samples.shape[1], device=cells.device).view(cells.shape[1:])
     centre, axes, signs = mirror_pca(samples, places.flip(1)[..., MIRRORED_DIRECTIONS].flatten(), N_AXES)
+    axes = axes[:, signs.argsort(descending=True, stable=True)]
     variances = ((samples - centre) @ axes).square().mean(0)
-    return View(centre, axes / (variances + 1e-4 * variances.max() + 1e-12) ** 0.25, signs < 0, axes[:0])
-
-
-def _best_matches(finder: PoseFinder, sample: Rows, groups: tuple[Tensor, Tensor]) -> Arrays:
-    """For each reference in each pose (R, 8), the most alike reference of another group, and how alike it is."""
-
-    def best(batch: Arrays) -> Arrays:
-        field, whole = finder._similarities(batch, groups).values()
-        return dict(zip(("alike", "match"), whole.lerp_(field, finder.field_share).max(2), strict=True))
-
-    return {name: values.cpu() for name, values in _numbered(sample).map(best, "Poses").items()}
+    return View(centre, axes / (variances + 1e-4 * variances.max() + 1e-12) ** 0.25, (signs > 0).sum()[None], axes[:0])
 
 
 def _tells_poses_apart(labels: Tensor, alike: Tensor, match: Tensor) -> bool:

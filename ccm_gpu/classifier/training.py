@@ -9,7 +9,7 @@ from torch import Tensor
 
 from ccm_gpu.classifier.method import Method
 from ccm_gpu.classifier.model import Model
-from ccm_gpu.classifier.pose import fit_poses
+from ccm_gpu.classifier.pose import adapted_finder, fit_poses
 from ccm_gpu.errors import require
 from ccm_gpu.features.encoder import Encodings, subset
 from ccm_gpu.features.extractor import Described
@@ -100,6 +100,8 @@ def _with_familiarity(model: Model, encodings: Encodings, groups: Tensor, learne
 
 def _adapted(model: Model, learned: Sequence[_Learned], unlabelled: Described) -> Model:
     with timed("adapt"):
+        if model.pose_finder:
+            model = replace(model, pose_finder=adapted_finder(model.pose_finder, unlabelled, model.method.seed))
         images, poses = model.undo_poses(unlabelled)
         images = subset(images, without_strangers(model.assess_encoded(images, poses).familiarity))
         pairs = zip(model.targets, learned, strict=True)

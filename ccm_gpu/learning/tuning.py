@@ -20,7 +20,7 @@ LEAST_STARTING_WEIGHT = 0.2  # a term under this starts outside the mix
 ENTRY_WEIGHT, GROWTH, LARGEST_WEIGHT = 0.25, 3.0, 30.0
 STANDARD_ERRORS = 2.0  # the gain that a change of weight needs; following smaller ones fits the folds' noise
 LEAST_GAIN = 0.001
-# The untuned weights suit other hospitals, which the inner folds cannot see. Leaving them must save so much of the loss.
+# The untuned weights suit other hospitals, which the inner folds cannot see. Another mix must save this share.
 LEAST_SAVING = 0.1
 
 
