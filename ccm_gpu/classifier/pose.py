@@ -37,7 +37,9 @@ POSE_DESCRIBERS: dict[str, Describer] = {FIELD: FieldDescriber(crop=True), WHOLE
 MOST_REFERENCES = 2048
 N_AXES, AXES_SAMPLE = 160, 512
 PLAIN_LEAD = 3.5  # of log density
-STANDARD_ERRORS = 2.5
+STANDARD_ERRORS, ODD_SHARE = 2.5, 0.3
+
+Groups = tuple[Tensor, Tensor]  # of the images, and of the references; none vouches for an image of its own group
 
 
 class View(NamedTuple):
@@ -63,13 +65,6 @@ class View(NamedTuple):
         return self._replace(references=torch.cat([self.references, undone]))
 
 
-class Groups(NamedTuple):
-    """No reference vouches for an image of its own group."""
-
-    of_images: Tensor
-    of_references: Tensor
-
-
 @dataclass(frozen=True)
 class PoseFinder:
     """Its constants were chosen on UNIFESP, and a model file records them."""
@@ -80,9 +75,9 @@ class PoseFinder:
     sharpness: float = field(default=25.0, kw_only=True)
     field_share: float = field(default=2 / 3, kw_only=True)
     floor: float = field(default=12.5, kw_only=True)  # lower evidence says little: the image is like none in any turn
-    head_start: float = field(default=1.5, kw_only=True)  # of the pose in which the image is stored
-    polarity_head_start: float = field(default=1.7, kw_only=True)
-    doubtful_gap: float = field(default=1.5, kw_only=True)  # a model tries every pose so near to the best
+    head_start: float = field(default=1.3, kw_only=True)  # of the pose in which the image is stored
+    polarity_head_start: float = field(default=1.6, kw_only=True)
+    doubtful_gap: float = field(default=1.3, kw_only=True)  # a model tries every pose so near to the best
     decision_weight: float = field(default=6.0, kw_only=True)  # and adds its best decision value times this
 
     def cells(self, described: Described) -> Rows:
@@ -114,7 +109,7 @@ class PoseFinder:
             field, whole = (view.similarities(_grid(batch[name])) for name, view in self.views.items())
             found = {}
             if groups:
-                is_own = (groups.of_images[batch["row"].cpu(), None] == groups.of_references).to(field.device)[:, None]
+                is_own = (groups[0][batch["row"].cpu(), None] == groups[1]).to(field.device)[:, None]
                 field, whole = field.masked_fill_(is_own, -1), whole.masked_fill_(is_own, -1)
                 found["alike"], found["match"] = whole.lerp(field, self.field_share).max(2)
             field, whole = (alike.mul_(self.sharpness).exp_().sum(2).log_() for alike in (field, whole))
@@ -144,31 +139,30 @@ def fit_poses(
     with timed("pose"):
         cells = PoseFinder({}).cells(described)
         rows = balanced_rows(strata(targets) if targets else torch.zeros_like(groups), MOST_REFERENCES, seed)
-        sample, own = cells.subset(rows), Groups(groups[rows], groups[rows])
+        sample, own = cells.subset(rows), (groups[rows], groups[rows])
         empty = PoseFinder({name: _fitted_view(_grid(values), seed) for name, values in sample.take().items()})
         found = empty.referring_to(sample, torch.zeros_like(rows)).compare(sample, own)
         if any(_tells_poses_apart(labels.numbers[rows], found["alike"], found["match"]) for labels in targets):
             return None, torch.zeros_like(groups)
-        finder = empty.referring_to(sample, _plain_poses(found["density"]))
-        return finder, finder.evidence(cells, Groups(groups, groups[rows])).argmax(1)
+        # Posed references vouch for each other, so what is plain shows only once the likely poses are undone.
+        likely = empty.referring_to(sample, empty.weighed(found["density"]).argmax(1))
+        finder = empty.referring_to(sample, _plain_poses(likely.compare(sample, own)["density"]))
+        return finder, finder.evidence(cells, (groups, groups[rows])).argmax(1)
 
 
 def adapted_finder(finder: PoseFinder, described: Described, seed: int) -> PoseFinder:
     """With another hospital's images among the references, lest their strangeness be taken for a pose."""
     with timed("pose"):
         sample = finder.cells(described).sample(MOST_REFERENCES // 2, seed)
-        usual = finder.evidence(sample).argmax(1).mode().values.expand(len(sample))  # all may be inverted, say
-        own, n_known = torch.arange(len(sample)), len(finder.views[FIELD].references)
-        groups = Groups(own, torch.cat([torch.full((n_known,), -1), own]))
-        return finder.referring_to(
-            sample, _plain_poses(finder.referring_to(sample, usual).compare(sample, groups)["density"], usual)
-        )
+        usual = int(finder.evidence(sample).argmax(1).mode().values)  # all may be inverted, say
+        own, known = torch.arange(len(sample)), torch.full((len(finder.views[FIELD].references),), -1)
+        found = finder.referring_to(sample, torch.full_like(own, usual)).compare(sample, (own, torch.cat([known, own])))
+        return finder.referring_to(sample, _plain_poses(found["density"], usual))
 
 
-def _plain_poses(density: Tensor, usual: Tensor | None = None) -> Tensor:
+def _plain_poses(density: Tensor, usual: int = 0) -> Tensor:
     """The poses to undo in references. A doubtful one stays, and so vouches for other images that lie as it does."""
-    usual = torch.zeros(len(density), dtype=torch.long) if usual is None else usual
-    return (density + PLAIN_LEAD * functional.one_hot(usual, N_POSES)).argmax(1)
+    return (density + PLAIN_LEAD * (torch.arange(N_POSES) == usual)).argmax(1)
 
 
 def _grid(flat: Tensor) -> Tensor:
@@ -198,6 +192,9 @@ def _tells_poses_apart(labels: Tensor, alike: Tensor, match: Tensor) -> bool:
     is_known, has_rival = (labels >= 0) & (own >= 0) & (other >= 0), rival.values > alike[:, 0]
     changes_class = has_rival & (other != labels)
     classes = [is_known & (labels == label) for label in labels[is_known].unique()]
-    polls = [changes_class[members] for members in classes]
-    polls += [(changes_class & (own == labels))[members & has_rival] for members in (is_known, *classes)]
-    return any(2 * poll.sum() - len(poll) > STANDARD_ERRORS * len(poll) ** 0.5 for poll in polls)
+    by_chance = [
+        ODD_SHARE + float(changes_class[is_known & ~members].float().mean().nan_to_num()) for members in classes
+    ]
+    polls = [(changes_class[members], min(chance, 0.5)) for members, chance in zip(classes, by_chance, strict=True)]
+    polls += [((changes_class & (own == labels))[members & has_rival], 0.5) for members in (is_known, *classes)]
+    return any(votes.sum() > chance * len(votes) + STANDARD_ERRORS / 2 * len(votes) ** 0.5 for votes, chance in polls)
