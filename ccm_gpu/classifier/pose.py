@@ -37,7 +37,7 @@ POSE_DESCRIBERS: dict[str, Describer] = {FIELD: FieldDescriber(crop=True), WHOLE
 MOST_REFERENCES = 2048
 N_AXES, AXES_SAMPLE = 160, 512
 PLAIN_LEAD = 3.5  # of log density
-STANDARD_ERRORS, ODD_SHARE = 2.5, 0.3
+STANDARD_ERRORS, ODD_SHARE = 2.5, 0.2
 
 Groups = tuple[Tensor, Tensor]  # of the images, and of the references; none vouches for an image of its own group
 
@@ -75,9 +75,9 @@ class PoseFinder:
     sharpness: float = field(default=25.0, kw_only=True)
     field_share: float = field(default=2 / 3, kw_only=True)
     floor: float = field(default=12.5, kw_only=True)  # lower evidence says little: the image is like none in any turn
-    head_start: float = field(default=1.3, kw_only=True)  # of the pose in which the image is stored
-    polarity_head_start: float = field(default=1.6, kw_only=True)
-    doubtful_gap: float = field(default=1.3, kw_only=True)  # a model tries every pose so near to the best
+    head_start: float = field(default=1.4, kw_only=True)  # of the pose in which the image is stored
+    polarity_head_start: float = field(default=1.7, kw_only=True)
+    doubtful_gap: float = field(default=1.4, kw_only=True)  # a model tries every pose so near to the best
     decision_weight: float = field(default=6.0, kw_only=True)  # and adds its best decision value times this
 
     def cells(self, described: Described) -> Rows:
@@ -142,11 +142,15 @@ def fit_poses(
         sample, own = cells.subset(rows), (groups[rows], groups[rows])
         empty = PoseFinder({name: _fitted_view(_grid(values), seed) for name, values in sample.take().items()})
         found = empty.referring_to(sample, torch.zeros_like(rows)).compare(sample, own)
-        if any(_tells_poses_apart(labels.numbers[rows], found["alike"], found["match"]) for labels in targets):
-            return None, torch.zeros_like(groups)
         # Posed references vouch for each other, so what is plain shows only once the likely poses are undone.
-        likely = empty.referring_to(sample, empty.weighed(found["density"]).argmax(1))
-        finder = empty.referring_to(sample, _plain_poses(likely.compare(sample, own)["density"]))
+        poses = empty.weighed(found["density"]).argmax(1)
+        density = empty.referring_to(sample, poses).compare(sample, own)["density"]
+        is_posed = empty.weighed(density).argmax(1) > 0
+        if any(
+            _tells_poses_apart(labels.numbers[rows], is_posed, found["alike"], found["match"]) for labels in targets
+        ):
+            return None, torch.zeros_like(groups)
+        finder = empty.referring_to(sample, _plain_poses(density))
         return finder, finder.evidence(cells, (groups, groups[rows])).argmax(1)
 
 
@@ -181,20 +185,22 @@ def _fitted_view(cells: Tensor, seed: int) -> View:
     return View(centre, axes / (variances + 1e-4 * variances.max() + 1e-12) ** 0.25, (signs > 0).sum()[None], axes[:0])
 
 
-def _tells_poses_apart(labels: Tensor, alike: Tensor, match: Tensor) -> bool:
-    """Whether some class consists of another's images in another pose, as `upside_down` does of `upright`'s.
+def _tells_poses_apart(labels: Tensor, is_posed: Tensor, alike: Tensor, match: Tensor) -> bool:
+    """Whether some class consists of another's images in other poses, as `upside_down` does of `upright`'s.
 
-    Images that are merely odd also match another class better when posed. But they are a minority of their class, and
-    seldom match that class as they are.
+    A small class of that kind has far more posed images than the others. A large one vouches for itself, but its images
+    match their own class as they are, and another class even better when posed. Merely odd images seldom do the first.
     """
     rival = alike[:, 1:].max(1)
     own, other = labels[match[:, 0]], labels[match[:, 1:].gather(1, rival.indices[:, None])[:, 0]]
-    is_known, has_rival = (labels >= 0) & (own >= 0) & (other >= 0), rival.values > alike[:, 0]
-    changes_class = has_rival & (other != labels)
-    classes = [is_known & (labels == label) for label in labels[is_known].unique()]
-    by_chance = [
-        ODD_SHARE + float(changes_class[is_known & ~members].float().mean().nan_to_num()) for members in classes
-    ]
-    polls = [(changes_class[members], min(chance, 0.5)) for members, chance in zip(classes, by_chance, strict=True)]
-    polls += [((changes_class & (own == labels))[members & has_rival], 0.5) for members in (is_known, *classes)]
+    is_known = labels >= 0
+    has_rival = is_known & (own >= 0) & (other >= 0) & (rival.values > alike[:, 0])
+    changes_class = (own == labels) & (other != labels)
+    polls = [(changes_class[has_rival], 0.5)]
+    for members in (labels == label for label in labels[is_known].unique()):
+        usual = float(is_posed[is_known & ~members].float().mean())
+        polls += [
+            ((is_posed & (other != labels))[members], usual + ODD_SHARE),
+            (changes_class[members & has_rival], 0.5),
+        ]
     return any(votes.sum() > chance * len(votes) + STANDARD_ERRORS / 2 * len(votes) ** 0.5 for votes, chance in polls)
