@@ -16,9 +16,9 @@ CLEANING_ROUNDS = 2
 DOUBTED = 0.5  # a label that is more likely wrong than this is not learned from
 LEAST_GROUPS = 4  # a class needs images of so many patients to be checked
 LEAST_KAPPA = 0.3  # the share of the errors of mere guessing that the model must be rid of
-LOOK_AXES, LOOK_SHARPNESS = 12, 22.0
-GAP_WEIGHT = 4.0
-LEAST_COVERED, COVER_MARGIN = 0.03, 0.03  # a share of the labelled images, and a cosine
+LOOK_AXES, LOOK_SHARPNESS = 12, 22.0  # a class's look is its mean direction on so few axes
+GAP_WEIGHT = 4.0  # of the gap between an image's nearest neighbours and its nearest labelled ones
+LEAST_COVERED, COVER_MARGIN = 0.03, 0.03  # the threshold lies so far under that quantile of the labelled images
 
 
 @dataclass(frozen=True)
@@ -119,9 +119,8 @@ def _hints(ridge: FoldRidge, scores: Tensor, labels: Labels, is_trusted: Tensor)
     """
     rows = is_trusted.nonzero()[:, 0]
     coarse = functional.normalize(ridge.vectors[:, :LOOK_AXES].cpu()[rows])
-    looks = functional.normalize(
-        coarse.new_zeros(scores.shape[1], coarse.shape[1]).index_add_(0, labels.numbers[rows], coarse)
-    )
+    sums = coarse.new_zeros(scores.shape[1], coarse.shape[1]).index_add_(0, labels.numbers[rows], coarse)
+    looks = functional.normalize(sums)
     likeness = (scores * LOOK_SHARPNESS).softmax(1) @ looks @ looks.T
     doubt = (1 - scores.amax(1, keepdim=True)).clamp(0, 1)
     return [class_closeness(ridge.vectors, ridge.groups, labels, is_trusted), likeness.mul_(doubt)]

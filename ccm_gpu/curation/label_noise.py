@@ -23,7 +23,7 @@ MOST_OF_HINTS = (10.0, 2.0)  # their factors; with more, the second would excuse
 N_HINTS = len(MOST_OF_HINTS)
 ANCHOR_SHARE, ANCHOR_WEIGHT = 0.1, 3.0
 N_BEST, N_DRAWN = 16, 8  # of many classes, only an image's best are weighed, and a few that stand for the rest
-N_FITS, STEPS_OF_A_FIT, N_RECOUNTS = 2, 20, 3
+N_FITS, STEPS_OF_A_FIT, N_RECOUNTS = 2, 20, 3  # the parameters are fitted and the mix-ups counted, in turn
 
 
 class NoiseModel:
@@ -80,10 +80,8 @@ class NoiseModel:
                     changed = joint[:, 1:] / joint.sum(1, keepdim=True)
                     mix_ups = _mix_ups(changed, rivals, labels, n_classes)
                 if number < N_FITS:
-                    options = {"maxiter": STEPS_OF_A_FIT}
-                    fitted = minimize(
-                        loss_and_slope, self._parameters.numpy(), jac=True, bounds=bounds, options=options
-                    )
+                    start, options = self._parameters.numpy(), {"maxiter": STEPS_OF_A_FIT}
+                    fitted = minimize(loss_and_slope, start, jac=True, bounds=bounds, options=options)
                     self._parameters = torch.from_numpy(fitted.x)
         return changed.sum(1)
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
+import yaml
 from torch import Tensor
 
 from ccm_gpu.classifier.explanation import similarities
@@ -26,6 +27,7 @@ from ccm_gpu.workflows.evaluate import model_for_data
 from ccm_gpu.workflows.inputs import checked, data_notes, describe_data, list_data, refuse_unless_skipping
 from ccm_gpu.workflows.job import Job
 from ccm_gpu.workflows.one_image import claim_picture, describe_query, save_picture
+from ccm_gpu.workflows.run.folder import CONFIG_FILE
 from ccm_gpu.workflows.scoring import open_model
 
 MOST_ON_A_SHEET = 59
@@ -83,7 +85,8 @@ def _candidates(job: Job, run: Path, data: Dataset, image: Posed) -> list[int]:
     if (own := rows.get(os.path.realpath(str(image.image)))) is not None:
         place = vectors[own]
     else:
-        axes = load_model(run / AXES_FILE, job.device, job.arguments.backbone)
+        has_network = "pretrained" in yaml.safe_load((run / CONFIG_FILE).read_text(encoding="utf-8"))
+        axes = load_model(run / AXES_FILE, job.device, job.arguments.backbone if has_network else None)
         place = axes.assess(axes.reader([image])).scores[0][0]
     distances = (vectors - place).square().sum(1)[[rows[name] for name in data.names]]
     return distances.argsort(stable=True)[: job.arguments.top + SPARE_CANDIDATES].tolist()
