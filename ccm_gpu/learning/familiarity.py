@@ -2,10 +2,13 @@
 
 An image is familiar if some class claims it, and if it lies about as near to its nearest training images as those lie
 to theirs. Chests resemble each other far more than feet do, so nearness alone would miss a stranger beside the chests.
+Nearness is an angle on the kernel's leading axes. That overlooks an image whose kernel values are all low, such as
+noise, so those values have a lower bound of their own.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -21,24 +24,39 @@ N_AXES, N_NEIGHBOURS = 128, 16
 IMAGES_FOR_AN_AXIS, IMAGES_FOR_A_NEIGHBOUR = 3, 80  # a small training set gets fewer of both
 N_LANDMARKS, MOST_REFERENCES = 1024, 8192
 N_FOLDS, ENOUGH_HELD_OUT = 5, 1500
+UNDER_THE_BOUND = 0.02  # the share of ordinary images
 COMPARED_AT_ONCE = 1024
+
+
+class _Nearest(NamedTuple):
+    neighbours: Tensor  # (N, count)
+    nearness: Tensor  # (N,): the mean cosine with them
+    likeness: Tensor  # (N,): the mean kernel value with them, as far as the coordinates hold it, plus a constant
 
 
 @dataclass(frozen=True)
 class Neighbourhood:
-    projection: Scorer  # its decision values are an image's coordinates on the kernel's leading axes
-    references: Tensor  # (R, axes), float16 on the CPU: the directions of training images
-    nearness: Tensor  # (R,): each one's mean cosine with its nearest references of other groups
+    projection: Scorer  # gives an image's coordinates: on the kernel's leading axes, and then its mean kernel value
+    references: Tensor  # float16, on the CPU: the coordinates of training images
+    nearness: Tensor  # of each of those, to references of other groups
     n_neighbours: int = field(default=N_NEIGHBOURS, kw_only=True)
+    least_likeness: float = field(default=0.0, kw_only=True)
     expected_share: float = field(default=0.9, kw_only=True)  # of its neighbours' nearness, which an image should have
-    weight: float = field(default=5.0, kw_only=True)  # beside a decision value
+    nearness_weight: float = field(default=5.0, kw_only=True)  # beside a decision value
+    likeness_weight: float = field(default=20.0, kw_only=True)
 
     def closeness(self, coordinates: Tensor) -> Tensor:
         """(N,): what an image's neighbours add to its best decision value, to give its familiarity."""
-        return self._closeness(*_nearest(coordinates, self.references, self.n_neighbours))
+        nearest = _nearest(coordinates, self.references, self.n_neighbours)
+        return self._by_angle(nearest) + self._by_likeness(nearest.likeness)
 
-    def _closeness(self, nearness: Tensor, neighbours: Tensor) -> Tensor:
-        return self.weight * (nearness - self.expected_share * self.nearness[neighbours].mean(1))
+    def _by_angle(self, nearest: _Nearest) -> Tensor:
+        return self.nearness_weight * (
+            nearest.nearness - self.expected_share * self.nearness[nearest.neighbours].mean(1)
+        )
+
+    def _by_likeness(self, likeness: Tensor) -> Tensor:
+        return self.likeness_weight * (likeness - self.least_likeness).clamp(max=0)
 
 
 def fit_neighbourhood(
@@ -52,55 +70,61 @@ def fit_neighbourhood(
     """
     rows = sample_rows(len(groups), MOST_REFERENCES, seed)
     chosen = sample_rows(len(rows), N_LANDMARKS, seed)
-    images, landmarks = subset(encodings, rows), subset(encodings, rows[chosen])
-
-    def against_landmarks(span: slice) -> Tensor:
-        some = subset(images, torch.arange(len(rows))[span])
-        grams = (factor * landmarks[t.cue].gram(some[t.cue], t.part, t.kernel) for t, factor in kernel.items())
-        return sum(grams, start=torch.zeros(()))
-
-    gram = torch.cat([*map(against_landmarks, spans(len(rows), 2 * N_LANDMARKS))]).double()
+    landmarks = subset(encodings, rows[chosen])
     n_axes = min(N_AXES, max(len(chosen) // IMAGES_FOR_AN_AXIS, 2))
     n_neighbours = min(N_NEIGHBOURS, max(len(rows) // IMAGES_FOR_A_NEIGHBOUR, 3), len(rows))
 
-    def fitted(is_kept: Tensor) -> tuple[Neighbourhood, Tensor]:
-        """With the axes of some of the landmarks, and the closeness of every reference."""
+    def against_landmarks(some: Tensor) -> Tensor:
+        images = subset(encodings, some)
+        grams = (factor * landmarks[t.cue].gram(images[t.cue], t.part, t.kernel) for t, factor in kernel.items())
+        return sum(grams, start=torch.zeros(()))
+
+    gram = torch.cat([*map(against_landmarks, rows.split(2 * N_LANDMARKS))]).double()
+
+    def fitted(is_kept: Tensor) -> tuple[Neighbourhood, _Nearest]:
+        """With the axes of some of the landmarks."""
         axes, bias = _leading_axes(gram[chosen[is_kept]][:, is_kept], n_axes)
         axes = axes.new_zeros(len(chosen), len(bias)).index_put_((is_kept.to(axes.device),), axes)
         heads = [Head(term, 1 / factor, landmarks[term.cue], axes.T * factor) for term, factor in kernel.items()]
-        references = functional.normalize(gram @ axes + bias).half().cpu()
-        nearness, neighbours = _nearest(references, references, n_neighbours, groups[rows])
-        found = Neighbourhood(Scorer(heads, bias), references, nearness, n_neighbours=n_neighbours)
-        return found, found._closeness(nearness, neighbours)
+        references = (gram @ axes + bias).half().cpu()
+        nearest = _nearest(references, references, n_neighbours, groups[rows])
+        return Neighbourhood(Scorer(heads, bias), references, nearest.nearness, n_neighbours=n_neighbours), nearest
 
     # An image that shaped the axes stands out on them more than a new one would.
-    folds, closeness = groups[rows].unique(return_inverse=True)[1] % N_FOLDS, torch.full(groups.shape, torch.nan)
+    folds = groups[rows].unique(return_inverse=True)[1] % N_FOLDS
+    by_angle, likeness = torch.full((2, len(groups)), torch.nan)
     for fold in folds.unique():
-        if (~closeness.isnan()).sum() < ENOUGH_HELD_OUT and (folds[chosen] != fold).any():
-            closeness[rows[folds == fold]] = fitted(folds[chosen] != fold)[1][folds == fold]
-    return fitted(torch.ones_like(chosen, dtype=torch.bool))[0], closeness
+        if (~by_angle.isnan()).sum() < ENOUGH_HELD_OUT and (folds[chosen] != fold).any():
+            without, nearest = fitted(folds[chosen] != fold)
+            by_angle[rows[folds == fold]] = without._by_angle(nearest)[folds == fold]
+            likeness[rows[folds == fold]] = nearest.likeness[folds == fold]
+    whole, _ = fitted(torch.ones_like(chosen, dtype=torch.bool))
+    whole = replace(whole, least_likeness=lowest_familiar(likeness, UNDER_THE_BOUND))
+    return whole, by_angle + whole._by_likeness(likeness)
 
 
 def _leading_axes(gram: Tensor, n_axes: int) -> tuple[Tensor, Tensor]:
-    """Kernel PCA: the coordinates of an image are its kernel values times the axes (L, n_axes), plus the bias."""
+    """Kernel PCA. The coordinates of an image are its kernel values times the first result, plus the second."""
     means = gram.mean(1)
     variances, axes = torch.linalg.eigh((gram - means - means[:, None] + means.mean()).float())
     variances, axes = variances[-n_axes:].double(), axes[:, -n_axes:].double()
     axes = (axes - axes.mean(0)) * torch.where(variances > 1e-5 * variances[-1].abs(), variances.abs().rsqrt(), 0)
+    axes = functional.pad(axes, (0, 1), value=1 / len(gram))
     return axes, -means @ axes
 
 
-def _nearest(
-    coordinates: Tensor, references: Tensor, count: int, groups: Tensor | None = None
-) -> tuple[Tensor, Tensor]:
-    """The mean cosine (N,) with the nearest references (N, count). With `groups`, those of its own are left out."""
-    directions, others, found = functional.normalize(coordinates.float()), references.float().T, []
-    for rows in spans(len(directions), COMPARED_AT_ONCE):
-        cosines = directions[rows] @ others
+def _nearest(coordinates: Tensor, references: Tensor, count: int, groups: Tensor | None = None) -> _Nearest:
+    """With `groups`, which are those of both, an image's own group is left out."""
+    (own, own_means), (theirs, their_means) = ((x[:, :-1].float(), x[:, -1].float()) for x in (coordinates, references))
+    directions, their_directions, found = functional.normalize(own), functional.normalize(theirs).T, []
+    for rows in spans(len(own), COMPARED_AT_ONCE):
+        cosines = directions[rows] @ their_directions
         if groups is not None:
             cosines.masked_fill_(groups[rows, None] == groups, -1)
         found.append(cosines.topk(count))
-    return torch.cat([one.values.mean(1) for one in found]), torch.cat([one.indices for one in found])
+    cosines, neighbours = map(torch.cat, zip(*found, strict=True))
+    products = cosines * own.norm(dim=1, keepdim=True) * theirs.norm(dim=1)[neighbours]
+    return _Nearest(neighbours, cosines.mean(1), (products + their_means[neighbours]).mean(1) + own_means)
 
 
 def lowest_familiar(familiarity: Tensor, false_alarms: float) -> float:
@@ -111,4 +135,4 @@ def lowest_familiar(familiarity: Tensor, false_alarms: float) -> float:
     """
     ranked = familiarity[~familiarity.isnan()].sort().values
     rank = int(false_alarms * (len(ranked) + 1))
-    return float(ranked[max(rank - 1, 0)])
+    return float(ranked[max(rank - 1, 0)]) if len(ranked) else -torch.inf

@@ -18,7 +18,7 @@ from ccm_gpu.runtime.rows import Arrays, digest
 
 LIBRARIES_THAT_SHAPE_RESULTS = (
     *("imagecodecs", "pillow", "pydicom", "tifffile"),
-    *("kornia", "llvmlite", "numba", "numpy", "pywavelets", "scipy", "torch", "triton"),
+    *("llvmlite", "numba", "numpy", "pywavelets", "scipy", "torch", "triton"),
     *("cuml-cu12", "cuml-cu13", "faiss", "faiss-cpu", "faiss-gpu", "scikit-learn"),
     *("timm", "torchvision", "transformers"),
 )

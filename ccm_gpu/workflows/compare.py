@@ -62,8 +62,12 @@ def _read_run(run: Path) -> dict[str, dict[str, _Image]]:
 
 
 def _words(label: str) -> list[str]:
-    """What a label has in common with itself as a sorted set."""
-    return sorted(re.findall(r"\w+", label_key(label))) or [label]
+    """What a label has in common with itself as a sorted set.
+
+    >>> _words("Leg | arm"), _words("A+"), _words("-1")
+    (['arm', 'leg'], ['a+'], ['-1'])
+    """
+    return sorted(re.split(r"\s*[|;,/]\s*|(?<=\w)\s*[+& ]\s*(?=\w)", label_key(label)))
 
 
 def _have_equal_labels(first: dict[str, _Image], second: dict[str, _Image]) -> bool:

@@ -15,7 +15,7 @@ from ccm_gpu.workflows.job import Job
 from ccm_gpu.workflows.run.figures import Figures, check_irma_table
 from ccm_gpu.workflows.run.folder import claim_run_folder
 from ccm_gpu.workflows.run.outcome import Outcome, Result
-from ccm_gpu.workflows.run.predictions import Look, looks
+from ccm_gpu.workflows.run.predictions import Look, looks, pose_notes
 from ccm_gpu.workflows.run.results import write_results
 
 
@@ -44,7 +44,7 @@ def _out_of_fold(job: Job) -> Outcome:
         folds = stratified_folds(strata(targets), groups, job.settings.data.folds, job.method.seed)
 
     results = [Result.empty(name, column.classes, column) for name, column in data.targets.items()]
-    seen: dict[int, Look] = {}
+    notes, seen = data_notes(data), dict[int, Look]()
     for rows, model in cross_validate(job.method, described, targets, groups, folds, job.cache):
         assessment = model.assess(described.subset(rows))
         seen.update(zip(rows.tolist(), looks(assessment), strict=True))
@@ -52,10 +52,11 @@ def _out_of_fold(job: Job) -> Outcome:
             target = replace(target, separator=result.truth.separator or target.separator)
             result.add(rows, target, scores, job.settings.review.target_error, assessment.unfamiliar)
         solver = model.solver
+        notes += [note for note in pose_notes(model) if note not in notes]
         del model, target  # they hold the fold's vectors
     names = data.folds if given_folds else [*map(str, folds.tolist())]
     digest, figures = data_digest(data, described.identity), {"n_folds": len(folds.unique())}
-    notes, in_order = data_notes(data), [seen[row] for row in range(len(folds))]
+    in_order = [seen[row] for row in range(len(folds))]
     return Outcome(
         job.method, solver, "held-out images", data, results, grouping, digest, notes, names, figures, in_order
     )

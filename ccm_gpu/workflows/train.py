@@ -20,7 +20,7 @@ from ccm_gpu.workflows.job import Job
 from ccm_gpu.workflows.run.figures import Figures, check_irma_table
 from ccm_gpu.workflows.run.folder import claim_run_folder
 from ccm_gpu.workflows.run.outcome import Outcome
-from ccm_gpu.workflows.run.predictions import looks
+from ccm_gpu.workflows.run.predictions import looks, pose_notes
 from ccm_gpu.workflows.run.results import write_results
 
 ADAPTED_TO_TEST = (
@@ -55,7 +55,7 @@ def train(job: Job, scored_on: str = "test images") -> Figures:
         grouping = own._replace(notes=[*notes, *(f"Test set: {note}" for note in own.notes)])
     else:
         figures["n_images"] = len(data.images)
-    notes = list(dict.fromkeys([*data_notes(data), *data_notes(test)]))
+    notes = list(dict.fromkeys([*data_notes(data), *data_notes(test), *pose_notes(model)]))
     if others and adapted_to:
         n_seen = count_copies(described.identity, adapted_to.identity) if tests and described else 0
         figures["unlabelled"] = {"n_images": len(adapted_to), "n_test_images": n_seen}

@@ -60,9 +60,9 @@ def test_the_key_is_a_files_content_and_not_its_name(work_done, table, tmp_path)
 
 
 def test_a_failure_to_read_is_not_kept(work_done, table, tmp_path, monkeypatch):
-    def failing(image, side):
+    def failing(image, *how):
         require(image.name != "03.png", f"{image}: the share is down")
-        return load_scaled(image, side)
+        return load_scaled(image, *how)
 
     with monkeypatch.context() as patch:
         patch.setattr("ccm_gpu.features.extractor.load_scaled", failing)

@@ -16,7 +16,13 @@ from ccm_gpu.learning.solvers import ExactSolver
 from ccm_gpu.learning.splits import linked_groups, stratified_folds
 
 SMALL = {"device": "cpu", "image_size": 96, "ccm__n_points": 100, "ccm__n_samples": 1000}
-LIGHT = {"steered__sides": [64], "steered__n_pairs": 4, "upright__sides": [32], "relational__sides": [32]}
+LIGHT = {
+    "steered__sides": [64],
+    "steered__n_pairs": 4,
+    "texture__sides": [32],
+    "upright__sides": [32],
+    "relational__sides": [32],
+}
 
 
 def one_each(labels):
@@ -52,7 +58,7 @@ def test_a_fold_is_scored_by_a_model_that_never_saw_it_or_its_twins(name, textur
     classifier = ccm_gpu.make_classifier(name, **SMALL, **(LIGHT if name == "fusion" else {}))
     described = classifier.method.reader(torch.device("cpu"))(images)
     rows, model = next(cross_validate(classifier.method, described, [one_each(labels)], torch.arange(37) % 36, folds))
-    (scores,) = model.scores(described.subset(rows))
+    (scores,) = model.assess(described.subset(rows)).scores
     classifier.fit(images[9:36], labels[9:36])
     np.testing.assert_allclose(scores, classifier.decision_function(images[:9]), atol=1e-4)
     np.testing.assert_allclose(model.targets[0].verdict(scores)[1], classifier.predict_proba(images[:9]), atol=1e-4)

@@ -13,6 +13,8 @@ LIGHT = {
     "image_size": 128,
     "steered__sides": [64],
     "steered__n_pairs": 8,
+    "texture__sides": [64],
+    "texture__n_pairs": 8,
     "upright__sides": [64],
     "upright__n_pairs": 8,
 }

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from torch import Tensor
 
-from ccm_gpu.classifier.model import Assessment
+from ccm_gpu.classifier.model import Assessment, Model
 from ccm_gpu.data.datasets.irma import hedged_codes, is_irma_code
 from ccm_gpu.features.poses import pose_name
 from ccm_gpu.learning.target import Target, Verdict
@@ -47,6 +47,11 @@ def column_name(name: str, target: str, n_targets: int) -> str:
 def looks(assessment: Assessment) -> list[Look]:
     answers = [None if math.isnan(value) else "yes" if value < 0 else "no" for value in assessment.familiarity.tolist()]
     return [*map(Look, map(pose_name, assessment.poses.tolist()), answers)]
+
+
+def pose_notes(model: Model) -> list[str]:
+    is_left_alone = model.method.undo_poses and model.pose_finder is None
+    return ["The labels tell turned or inverted images from others, so no pose is undone."] * is_left_alone
 
 
 def unfamiliar_set_notes(n_unfamiliar: int, n_images: int, false_alarms: float) -> list[str]:
