@@ -124,9 +124,8 @@ class Study:
 
     def labels(self) -> None:
         def row(name: str, change: object) -> list[object]:
-            originals = [without_markers(posed(self.data.images[row], 0)) for row in frontal]
             twins = self.read([np.ascontiguousarray(change(image)) for image in originals])
-            pairs = self.read(originals).joined(twins)
+            pairs = as_stored.joined(twins)
             patients, folds = ([own[row] for row in frontal] * 2 for own in (self.data.patients.ids, self.data.folds))
             images, wrong = Images(pairs, ["as stored"] * len(frontal) + [name] * len(frontal), patients, folds), []
             for fold in self.folds:
@@ -139,6 +138,8 @@ class Study:
         vectors = self.model(self.folds[0]).vectors(self.home.part(is_chest))
         clusters = KMeans(2, n_init=5, random_state=0).fit_predict(vectors)
         frontal = is_chest.nonzero()[0][clusters == np.bincount(clusters).argmax()]
+        originals = [without_markers(posed(self.data.images[row], 0)) for row in frontal]
+        as_stored = self.read(originals)
         changes = {"mirrored": np.fliplr, "upside down": partial(np.rot90, k=2)}
         print_table(["frontal chests, as stored or", "number", "error"], (row(*change) for change in changes.items()))
 
@@ -161,7 +162,10 @@ class Study:
     def transfer(self) -> None:
         def region(name: str) -> Images:
             data = load_dataset(self.folder / f"regions/{name}.csv")
-            return Images(self.read(data.images), data.labels, data.patients.ids)
+            at_home = {image.resolve(): row for row, image in enumerate(self.data.images)}
+            rows = [at_home.get(image.resolve()) for image in data.images]
+            described = self.read(data.images) if None in rows else self.home.described.subset(torch.tensor(rows))
+            return Images(described, data.labels, data.patients.ids)
 
         def row(source: str, target: str, adapts: bool) -> list[object]:
             training, test = sets[source], sets[target]

@@ -29,7 +29,8 @@ from ccm_gpu.runtime.progress import timed
 from ccm_gpu.runtime.rows import sample_rows
 from ccm_gpu.svm.exact import DEFAULT_C
 
-MOST_SEARCHED_IMAGES = 4000  # the search for settings runs on a sample of a larger training set
+MOST_SEARCHED_IMAGES = 2000  # the search for settings runs on a sample of a larger training set
+FEW_IMAGES = 4000  # up to here, every inner fold can afford a linear solve
 ROOM_FOR_GRAMS = 4 << 30  # bytes
 
 
@@ -73,7 +74,7 @@ def train(
 
 def _learn(method: Method, images: TrainingSet, problem: Problem, terms: tuple[Term, ...], groups: Tensor) -> _Learned:
     labels, kind = problem.labels, method.svm.solver_for(len(images.source))
-    is_costly = kind == "linear" and len(images.source) > MOST_SEARCHED_IMAGES  # each inner fold takes a whole solve
+    is_costly = kind == "linear" and len(images.source) > FEW_IMAGES
     mix = Mix(terms, method.svm.C or DEFAULT_C)
     if method.tune and kind != "nearest":
         mix = _search(problem, images, terms)

@@ -37,8 +37,10 @@ def test_false_alarms_come_at_about_the_set_rate_and_strangers_more_often(bodies
     assert model.is_unfamiliar(textures[0]).mean() > 0.6
 
 
-def test_predict_and_evaluate_say_when_a_whole_set_is_unfamiliar(run_cli, table, noise, tmp_path):
-    run_cli("train", table, "--out", tmp_path / "run", *SMALL)
+def test_predict_and_evaluate_say_when_a_whole_set_is_unfamiliar(
+    run_cli, table, textures, light_fusion, noise, tmp_path
+):
+    ccm_gpu.save(light_fusion().fit(*textures), tmp_path / "run")
     assert "--unlabelled" in run_cli("predict", tmp_path / "run", noise)[2]
     assert "unfamiliar" not in run_cli("predict", tmp_path / "run", table.parent)[2]
     (labelled := tmp_path / "noise.csv").write_text("path,label\n" + "".join(f"{x},rings\n" for x in noise.iterdir()))
