@@ -17,7 +17,7 @@ N_FOLDS = 5
 LABEL_PRECISION = 1.0  # of an archive label that the audit does not doubt; an answer has ten times as much
 # A label's signs are the audit's log-odds, what its lead has gained since, and its class. So the review starts from the
 # audit's chances, and moves them as answers change the scores, or show that one label is often wrong.
-OF_LABELS, CLASS_SPREAD = Prior(means=(0.0, 1.0, -6.0), spreads=(0.4, 0.1, 2.0)), 1.0
+OF_LABELS, CLASS_SPREAD = Prior(means=(0.0, 1.0, -6.0), spreads=(0.4, 0.1, 2.0)), 0.7
 LEAST_SUSPICION = 2e-4  # however sure the audit was, answers must be able to overturn it
 OF_GUESSES = Prior(means=(3.1, -1.1, -6.3), spreads=(0.5, 1.0, 0.5))  # their signs are those of `Classes.clarity`
 FORGETTING = 3.0  # the oldest answer counts exp(-3) times the newest, as it judged a learner that knew less

@@ -11,7 +11,7 @@ from torch import Tensor
 
 N_NEWTON_STEPS, LONGEST_STEP = 20, 2.0
 N_DRAWS, QUANTILES = 200, (0.05, 0.95)
-MISFIT = 0.25  # in log-odds: how far all chances may be off together, however many answers there are
+MISFIT = 0.4  # in log-odds: how far all chances may be off together, however many answers there are
 
 
 class Prior(NamedTuple):

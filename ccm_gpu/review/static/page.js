@@ -110,7 +110,8 @@ const page = {
     if (cards.length) this.save("answer", { labels: Object.fromEntries(cards.map((card) => [card.key, labelOf(card)])) }, cards);
   },
 
-  offered: (card) => isOpen(card) && card.suggestion,
+  /** Among several images, a label that is probably right does not give way to its suggestion. */
+  offered: (card) => isOpen(card) && (grid.selected.size < 2 || !card.label || card.chanceWrong > 0.5) && card.suggestion,
 
   accept() {
     if (grid.chosen.some(this.offered)) this.answer(this.offered);
