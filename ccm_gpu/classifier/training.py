@@ -17,7 +17,7 @@ from ccm_gpu.features.training_set import TrainingSet
 from ccm_gpu.learning.adaptation import adapted, without_strangers
 from ccm_gpu.learning.calibration import Calibration, log_losses
 from ccm_gpu.learning.familiarity import fit_neighbourhood, lowest_familiar
-from ccm_gpu.learning.heads import Term
+from ccm_gpu.learning.heads import Term, mean_kernel
 from ccm_gpu.learning.labels import Labels
 from ccm_gpu.learning.problem import Problem
 from ccm_gpu.learning.solvers import Grams
@@ -31,6 +31,7 @@ from ccm_gpu.svm.exact import DEFAULT_C
 
 MOST_SEARCHED_IMAGES = 2000  # the search for settings runs on a sample of a larger training set
 FEW_IMAGES = 4000  # up to here, every inner fold can afford a linear solve
+INNER_FALSE_ALARMS = 5 / 4  # the inner folds' models know four fifths of the images, and so raise more false alarms
 ROOM_FOR_GRAMS = 4 << 30  # bytes
 
 
@@ -90,12 +91,16 @@ def _learn(method: Method, images: TrainingSet, problem: Problem, terms: tuple[T
 
 
 def _with_familiarity(model: Model, encodings: Encodings, groups: Tensor, learned: Sequence[_Learned]) -> Model:
+    method = model.method
     with timed("familiarity"):
-        neighbourhood, closeness = fit_neighbourhood(model.kernel, encodings, groups, model.method.seed)
+        # A cue that says little about the known classes may say much about strangers, so the weights are evened.
+        kernel = mean_kernel([target.scorer for target in model.targets], power=0.5)
+        neighbourhood, closeness = fit_neighbourhood(kernel, encodings, groups, method.seed)
+    rate = method.false_alarms * INNER_FALSE_ALARMS
     targets = []
     for target, _, (rows, scores) in learned:
         familiarity = target.rule.clearness(scores) + closeness[rows]
-        targets.append(replace(target, lowest_familiar=lowest_familiar(familiarity, model.method.false_alarms)))
+        targets.append(replace(target, lowest_familiar=lowest_familiar(familiarity, rate)))
     return replace(model, targets=targets, neighbourhood=neighbourhood)
 
 

@@ -43,7 +43,7 @@ class Neighbourhood:
     least_likeness: float = field(default=0.0, kw_only=True)
     expected_share: float = field(default=0.9, kw_only=True)  # of its neighbours' nearness, which an image should have
     nearness_weight: float = field(default=5.0, kw_only=True)  # beside a decision value
-    likeness_weight: float = field(default=20.0, kw_only=True)
+    likeness_weight: float = field(default=10.0, kw_only=True)
 
     def closeness(self, coordinates: Tensor) -> Tensor:
         """(N,): what an image's neighbours add to its best decision value, to give its familiarity."""

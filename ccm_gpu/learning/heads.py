@@ -63,11 +63,13 @@ class Scorer(NamedTuple):
     nearest: bool = False  # a class then scores the largest of its kernel values, in place of their weighted sum
 
 
-def mean_kernel(scorers: Sequence[Scorer]) -> dict[Term, float]:
-    """The factor of each term in the mean of the scorers' kernels."""
+def mean_kernel(scorers: Sequence[Scorer], power: float = 1) -> dict[Term, float]:
+    """The factor of each term in the mean of the scorers' kernels, with their weights raised to `power`."""
     factors: dict[Term, float] = defaultdict(float)
-    for head in (head for scorer in scorers for head in scorer.heads):
-        factors[replace(head.term, weight=1.0)] += head.term.weight / head.scale / len(scorers)
+    for scorer in scorers:
+        total = sum(head.term.weight**power for head in scorer.heads) * len(scorers)
+        for head in scorer.heads:
+            factors[replace(head.term, weight=1.0)] += head.term.weight**power / total / head.scale
     return factors
 
 
