@@ -13,7 +13,7 @@ from ccm_gpu.curation.inspection import inspect
 from ccm_gpu.curation.modalities import other_modalities
 from ccm_gpu.curation.poses import pose_evidence, settle, tried_poses
 from ccm_gpu.curation.ridge import FoldRidge
-from ccm_gpu.curation.strangers import graininess
+from ccm_gpu.curation.strangers import LEAST_IMAGES, graininess
 from ccm_gpu.data.datasets.dataset import Dataset
 from ccm_gpu.data.datasets.listing import LeftOut, Need
 from ccm_gpu.data.output import write_csv
@@ -119,6 +119,10 @@ def _embed_upright(
 
 def _notes(job: Job, data: Dataset) -> list[str]:
     notes = [*data_notes(data), *[NO_LABELS] * (not any(data.labels))]
+    if len(data.images) < LEAST_IMAGES:
+        notes.append(
+            f"Fewer than {LEAST_IMAGES} images don't show what is usual, so none is called turned or unfamiliar."
+        )
     if unused := [key for key in UNUSED_KEYS if key in job.given_keys]:
         notes.append(f"An audit fits a model of its own, which has no use for {', '.join(unused)}.")
     return notes
