@@ -166,8 +166,8 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         require(chunks, "give at least one image")
         return torch.cat(chunks).numpy()
 
-    def fit_transform(self, X: Iterable[ImageSource], y: Any = None, groups: Any = None) -> np.ndarray:
-        return self.fit(X, y, groups).transform(X)
+    def fit_transform(self, X: Iterable[ImageSource], y: Any = None, groups: Any = None, **params: Any) -> np.ndarray:
+        return self.fit(X, y, groups, **params).transform(X)
 
     def poses(self, X: Iterable[ImageSource]) -> list[str | None]:
         """The pose that is undone for each image, such as "inverted, turned 90", or None."""

@@ -8,6 +8,7 @@ import torch
 from ccm_gpu.classifier.pose import POSE_DESCRIBERS
 from ccm_gpu.errors import UserError, require, require_whole
 from ccm_gpu.features.cue import Cue
+from ccm_gpu.features.cues.fisher import FisherCue
 from ccm_gpu.features.cues.pretrained.cue import PretrainedCue
 from ccm_gpu.features.extractor import Reader
 from ccm_gpu.features.registry import known_cues
@@ -80,9 +81,19 @@ class Method:
         """The method to train with: whatever its cues refer to outside, such as a network, is fixed as it is now."""
         return replace(self, cues={name: cue.pinned() for name, cue in self.cues.items()})
 
+    @property
+    def takes_drafts(self) -> bool:
+        """Whether a large file may be decoded at a lower resolution. The papers' methods depend on every pixel."""
+        return any(isinstance(cue, FisherCue | PretrainedCue) for cue in self.cues.values())
+
     def reader(self, device: torch.device) -> Reader:
         describers = {name: cue.describer() for name, cue in self.cues.items()}
-        return Reader(describers | (POSE_DESCRIBERS if self.undo_poses else {}), self.image_size, device)
+        return Reader(
+            describers | (POSE_DESCRIBERS if self.undo_poses else {}),
+            self.image_size,
+            device,
+            may_draft=self.takes_drafts,
+        )
 
     def to_config(self) -> dict[str, Any]:
         """Plain values under their config keys."""

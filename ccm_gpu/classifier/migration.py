@@ -52,7 +52,7 @@ def _from_format_1(old: Header, tensors: Arrays) -> tuple[Header, Arrays]:
 
 def _from_format_2(old: Header, tensors: Arrays) -> tuple[Header, Arrays]:
     """It knew neither poses nor familiarity."""
-    targets = [target | {"lowest_familiar": 0.0} for target in old["targets"]]
+    targets = [target | {"lowest_familiar": None, "unadapted": None} for target in old["targets"]]
     return old | {"targets": targets, "poses": None, "neighbourhood": None}, tensors
 
 

@@ -51,7 +51,9 @@ class Model:
 
     @property
     def reader(self) -> Reader:
-        return Reader(self.describers, self.method.image_size, self.device, sketches=False)
+        return Reader(
+            self.describers, self.method.image_size, self.device, sketches=False, may_draft=self.method.takes_drafts
+        )
 
     def undo_poses(self, described: Described) -> tuple[Encodings, Tensor]:
         """The images' vectors with their poses undone, and those poses.
@@ -81,22 +83,25 @@ class Model:
 
     @property
     def _scorers(self) -> list[Scorer]:
-        """Each target's, and then any that finds an image's neighbours."""
-        return [
-            *(target.scorer for target in self.targets),
-            *([self.neighbourhood.projection] if self.neighbourhood else []),
-        ]
+        """Each target's, then any that adapted targets started from, and then any that finds an image's neighbours."""
+        others = [*(target.unadapted for target in self.targets), self.neighbourhood and self.neighbourhood.projection]
+        return [*(target.scorer for target in self.targets), *filter(None, others)]
 
     def assess(self, described: Described) -> Assessment:
         return self.assess_encoded(*self.undo_poses(described))
 
     def assess_encoded(self, images: Encodings, poses: Tensor) -> Assessment:
-        scores = decision_values(self._scorers, images)
-        if self.neighbourhood is None:
+        values = iter(decision_values(self._scorers, images))
+        scores = [next(values) for _ in self.targets]
+        unadapted = [next(values) if one.unadapted else own for one, own in zip(self.targets, scores, strict=True)]
+        margins = [
+            target.rule.clearness(own) - target.lowest_familiar
+            for target, own in zip(self.targets, unadapted, strict=True)
+            if target.lowest_familiar is not None
+        ]
+        if not (self.neighbourhood and margins):
             return Assessment(scores, poses, torch.full(poses.shape, torch.nan))
-        closeness = self.neighbourhood.closeness(scores.pop())
-        margins = [one.rule.clearness(own) - one.lowest_familiar for one, own in zip(self.targets, scores, strict=True)]
-        return Assessment(scores, poses, closeness + torch.stack(margins).mean(0))
+        return Assessment(scores, poses, self.neighbourhood.closeness(next(values)) + torch.stack(margins).mean(0))
 
     def joined(self, chunks: Iterable[Assessment]) -> Assessment:
         """Its assessments of any number of chunks as one."""
@@ -131,10 +136,11 @@ class Model:
 
     def compacted(self) -> Self:
         """A model to keep: it holds on to no training image that it can do without."""
-        scorers = compacted(self._scorers)
+        scorers = iter(compacted(self._scorers))
+        targets = [replace(target, scorer=next(scorers)) for target in self.targets]
         return replace(
             self,
             encoders={cue: Encoder(encoder.stages, encoder.states) for cue, encoder in self.encoders.items()},
-            targets=[replace(target, scorer=scorer) for target, scorer in zip(self.targets, scorers, strict=False)],
-            neighbourhood=self.neighbourhood and replace(self.neighbourhood, projection=scorers[-1]),
+            targets=[replace(target, unadapted=target.unadapted and next(scorers)) for target in targets],
+            neighbourhood=self.neighbourhood and replace(self.neighbourhood, projection=next(scorers)),
         )

@@ -37,6 +37,7 @@ POSE_DESCRIBERS: dict[str, Describer] = {FIELD: FieldDescriber(crop=True), WHOLE
 MOST_REFERENCES = 2048
 N_AXES, AXES_SAMPLE = 160, 512
 PLAIN_LEAD = 3.5  # of log density
+LEAST_GROUPS = 5  # fewer patients cannot show that their class is a pose
 STANDARD_ERRORS, ODD_SHARE = 2.5, 0.2
 
 Groups = tuple[Tensor, Tensor]  # of the images, and of the references; none vouches for an image of its own group
@@ -147,7 +148,8 @@ def fit_poses(
         density = empty.referring_to(sample, poses).compare(sample, own)["density"]
         is_posed = empty.weighed(density).argmax(1) > 0
         if any(
-            _tells_poses_apart(labels.numbers[rows], is_posed, found["alike"], found["match"]) for labels in targets
+            _tells_poses_apart(labels.numbers[rows], own[0], is_posed, found["alike"], found["match"])
+            for labels in targets
         ):
             return None, torch.zeros_like(groups)
         finder = empty.referring_to(sample, _plain_poses(density))
@@ -185,7 +187,7 @@ def _fitted_view(cells: Tensor, seed: int) -> View:
     return View(centre, axes / (variances + 1e-4 * variances.max() + 1e-12) ** 0.25, (signs > 0).sum()[None], axes[:0])
 
 
-def _tells_poses_apart(labels: Tensor, is_posed: Tensor, alike: Tensor, match: Tensor) -> bool:
+def _tells_poses_apart(labels: Tensor, groups: Tensor, is_posed: Tensor, alike: Tensor, match: Tensor) -> bool:
     """Whether some class consists of another's images in other poses, as `upside_down` does of `upright`'s.
 
     A small class of that kind has far more posed images than the others. A large one vouches for itself, but its images
@@ -198,6 +200,8 @@ def _tells_poses_apart(labels: Tensor, is_posed: Tensor, alike: Tensor, match: T
     changes_class = (own == labels) & (other != labels)
     polls = [(changes_class[has_rival], 0.5)]
     for members in (labels == label for label in labels[is_known].unique()):
+        if len(groups[members].unique()) < LEAST_GROUPS:
+            continue
         usual = float(is_posed[is_known & ~members].float().mean())
         polls += [
             ((is_posed & (other != labels))[members], usual + ODD_SHARE),

@@ -125,6 +125,7 @@ def flatten(model: Model) -> tuple[Header, Arrays]:
             put(f"targets/{number}/link", target.calibration.link._asdict())
             put(f"targets/{number}/risk", {name: getattr(target.calibration, name) for name in Calibration._fields[1:]})
         plain = {key: getattr(target, key) for key in TARGET_KEYS} | {"n_labels": target.rule.n_labels}
+        plain["unadapted"] = target.unadapted and put_scorer(f"targets/{number}/unadapted", target.unadapted)
         header["targets"].append(plain | put_scorer(f"targets/{number}", target.scorer))
     header["poses"] = header["neighbourhood"] = None
     if finder := model.pose_finder:
@@ -155,11 +156,12 @@ def restore(header: Header, tensors: Arrays, device: torch.device) -> Model:
         return Scorer(heads, tensors[f"{prefix}/bias"].to(device), nearest)
 
     def target(prefix: str, own: Header) -> Target:
-        rule = Rule(Count(own["n_labels"]), tensors[f"{prefix}/combinations"])
+        rule, nearest = Rule(Count(own["n_labels"]), tensors[f"{prefix}/combinations"]), header["solver"] == "nearest"
         link, risk = (under(f"{prefix}/{part}/", torch.device("cpu")) for part in ("link", "risk"))
         return Target(
             rule=rule,
-            scorer=scorer(prefix, own, nearest=header["solver"] == "nearest"),
+            scorer=scorer(prefix, own, nearest),
+            unadapted=own["unadapted"] and scorer(f"{prefix}/unadapted", own["unadapted"], nearest),
             calibration=Calibration(link_for(rule)(**link), **risk) if link else None,
             **{key: own[key] for key in TARGET_KEYS},
         )

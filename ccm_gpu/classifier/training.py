@@ -97,10 +97,13 @@ def _with_familiarity(model: Model, encodings: Encodings, groups: Tensor, learne
         kernel = mean_kernel([target.scorer for target in model.targets], power=0.5)
         neighbourhood, closeness = fit_neighbourhood(kernel, encodings, groups, method.seed)
     rate = method.false_alarms * INNER_FALSE_ALARMS
-    targets = []
-    for target, _, (rows, scores) in learned:
-        familiarity = target.rule.clearness(scores) + closeness[rows]
-        targets.append(replace(target, lowest_familiar=lowest_familiar(familiarity, rate)))
+    scored = [target.rule.clearness(scores) + closeness[rows] for target, _, (rows, scores) in learned]
+    scored = [own[~own.isnan()] for own in scored]
+    enough = max(min(round(1 / rate), max(map(len, scored))), 1)  # a target with few labels leaves it to the others
+    targets = [
+        replace(target, lowest_familiar=lowest_familiar(own, rate) if len(own) >= enough else None)
+        for target, own in zip(model.targets, scored, strict=True)
+    ]
     return replace(model, targets=targets, neighbourhood=neighbourhood)
 
 
@@ -110,8 +113,13 @@ def _adapted(model: Model, learned: Sequence[_Learned], unlabelled: Described) -
             model = replace(model, pose_finder=adapted_finder(model.pose_finder, unlabelled, model.method.seed))
         images, poses = model.undo_poses(unlabelled)
         images = subset(images, without_strangers(model.assess_encoded(images, poses).familiarity))
-        pairs = zip(model.targets, learned, strict=True)
-        return replace(model, targets=[adapted(x, one.problem, one.held_out, model.solver, images) for x, one in pairs])
+        both = {cue: learned[0].problem.encodings[cue].joined(own) for cue, own in images.items()}
+        grams, targets = Grams(ROOM_FOR_GRAMS if len(learned) > 1 else 0), []
+        for target, (_, problem, held_out) in zip(model.targets, learned, strict=True):
+            targets.append(
+                adapted(target, replace(problem, encodings=both, grams=grams), held_out, model.solver, images)
+            )
+        return replace(model, targets=targets)
 
 
 def _combinations_harm(scores: Tensor, labels: Labels) -> bool:

@@ -92,11 +92,7 @@ class Reader:
     image_size: int
     device: torch.device
     sketches: bool = True  # labelling alone looks for no copies
-
-    @property
-    def may_draft(self) -> bool:
-        """Whether a large file may be decoded at a lower resolution. The papers' methods depend on every pixel."""
-        return any(getattr(describer, "takes_drafts", False) for describer in self.describers.values())
+    may_draft: bool = False  # decode a large file at a lower resolution, if its format allows
 
     @property
     def _distinct(self) -> list[Describer]:

@@ -12,7 +12,6 @@ from ccm_gpu.features.encoder import Encodings
 from ccm_gpu.learning.heads import compacted, decision_values
 from ccm_gpu.learning.labels import Labels
 from ccm_gpu.learning.problem import Problem
-from ccm_gpu.learning.solvers import Grams
 from ccm_gpu.learning.target import Target
 
 MOST_UNLABELLED = 5000  # more are sampled
@@ -31,12 +30,17 @@ def without_strangers(familiarity: Tensor) -> Tensor:
 
 
 def adapted(target: Target, problem: Problem, held_out: tuple[Tensor, Tensor], kind: str, images: Encodings) -> Target:
-    """`held_out` are rows of the problem and their out-of-fold scores, and `kind` names the solver."""
+    """The target, trained on `images` too.
+
+    Args:
+        problem: the target's own, with the images joined to the end of its encodings.
+        held_out: rows of the problem, and their out-of-fold scores.
+        kind: of solver.
+    """
     scorer, labels = target.scorer, problem.labels
     (scores,) = decision_values([scorer], images)
     scores -= SHIFT_GAIN * score_shift(scores, labels.subset(held_out[0]), held_out[1])
-    encodings = {cue: problem.encodings[cue].joined(own) for cue, own in images.items()}
-    joint = replace(problem, labels=labels.joined(labels.guessed(scores)), encodings=encodings, grams=Grams(0))
+    joint = replace(problem, labels=labels.joined(labels.guessed(scores)))
     solver = joint.solver(kind, [head.term for head in scorer.heads])
     for share in SHARES:
         guesses = labels.guessed(scores)
@@ -44,7 +48,7 @@ def adapted(target: Target, problem: Problem, held_out: tuple[Tensor, Tensor], k
         weights = _surest(labels.rule.margin(scores), guesses.numbers, share) * min(GUESS_COST / target.cost, 1)
         scorer = solver.fit(torch.cat([problem.weights, weights]), target.cost)
         (scores,) = decision_values(compacted([scorer]), images)
-    return replace(target, scorer=scorer)
+    return replace(target, scorer=scorer, unadapted=target.scorer)
 
 
 def score_shift(scores: Tensor, labels: Labels, usual: Tensor) -> Tensor:

@@ -135,4 +135,4 @@ def lowest_familiar(familiarity: Tensor, false_alarms: float) -> float:
     """
     ranked = familiarity[~familiarity.isnan()].sort().values
     rank = int(false_alarms * (len(ranked) + 1))
-    return float(ranked[max(rank - 1, 0)]) if len(ranked) else -torch.inf
+    return float(ranked[max(rank - 1, 0)]) if len(ranked) else 0.0

@@ -24,7 +24,8 @@ class Target:
     scorer: Scorer
     cost: float
     calibration: Calibration | None
-    lowest_familiar: float = 0.0  # the least clearness plus closeness of a familiar image
+    lowest_familiar: float | None = None  # the least clearness plus closeness of a familiar image
+    unadapted: Scorer | None = None  # judges familiarity, since adapting makes a scorer sure of strangers too
     separator: str = "|"  # between the labels of a set, in tables
     synonyms: dict[str, str] = field(default_factory=dict)  # the class of each DICOM code, and of its other meanings
 

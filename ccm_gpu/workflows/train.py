@@ -9,6 +9,7 @@ from ccm_gpu.classifier import training
 from ccm_gpu.classifier.model import Model
 from ccm_gpu.classifier.storage import MODEL_FILE, save_model
 from ccm_gpu.data.datasets.dataset import Dataset
+from ccm_gpu.errors import require, summarised
 from ccm_gpu.features.extractor import Described
 from ccm_gpu.learning.adaptation import MOST_UNLABELLED
 from ccm_gpu.runtime.progress import timed
@@ -83,7 +84,9 @@ def train(job: Job, scored_on: str = "test images") -> Figures:
 def _unlabelled(job: Job, path: Path) -> tuple[Dataset, Described]:
     data = open_images(job, path)
     data = data.subset(sample_rows(len(data.images), MOST_UNLABELLED, job.method.seed).tolist())
-    return describe_data(job, job.method.reader(job.device), data)
+    data, described = describe_data(job, job.method.reader(job.device), data)
+    require(data.images, f"{path}: holds no image to adapt to:\n{summarised(one.error for one in data.left_out)}")
+    return data, described
 
 
 def _fit(job: Job, data: Dataset, unlabelled: Described | None) -> tuple[Model, Dataset, Rows, Grouping | None]:

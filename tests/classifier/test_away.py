@@ -76,6 +76,18 @@ def test_a_foreign_set_is_kept_for_adapting_but_its_strangers_are_not():
     assert without_strangers(torch.tensor([-1, -1.5, -0.5, -3, 0.2])).tolist() == [0, 1, 2, 4]
 
 
+def test_adapting_to_strangers_leaves_them_unfamiliar(textures, light_fusion, noise, tmp_path):
+    files = sorted(noise.iterdir())
+    ccm_gpu.save(light_fusion().fit(*textures, unlabelled=files[:8]), tmp_path / "model")
+    assert ccm_gpu.load(tmp_path / "model").is_unfamiliar(files).all()
+
+
+def test_a_target_with_few_labels_leaves_familiarity_to_the_others(textures, light_fusion, noise):
+    y = {"pattern": textures[1], "rare": textures[1][:6] + [None] * 30}
+    model = light_fusion().fit(textures[0], y)
+    assert model.model_.targets[1].lowest_familiar is None and model.is_unfamiliar([*noise.iterdir()]).all()
+
+
 def test_adapting_helps_at_another_hospital(bodies, light_fusion):
     images, labels = bodies(40, seed=2)
     foreign = [np.pad(image // 2, ((0, 0), (70, 10)), "reflect") for image in images]

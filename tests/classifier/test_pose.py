@@ -69,6 +69,12 @@ def test_a_pose_that_is_the_label_is_left_alone(bodies, light_fusion, pose, ever
     assert model.poses(images) == [None] * 80 and model.score(images[60:], labels[60:]) >= 0.9
 
 
+def test_one_patients_inverted_images_do_not_switch_the_search_off(training, bodies, light_fusion):
+    odd = [posed(image, 4) for image in bodies(3, ["chest"], seed=3)[0]]
+    model = light_fusion().fit(training[0] + odd, training[1] + ["rare"] * 3, groups=[*range(90), 90, 90, 90])
+    assert model.model_.pose_finder is not None
+
+
 def test_the_papers_method_undoes_nothing(training):
     model = ccm_gpu.make_classifier("ccm", image_size=128, ccm__n_points=50).fit(*training)
     assert model.poses([posed(image, 5) for image in training[0][:6]]) == [None] * 6

@@ -3,7 +3,6 @@
 from abc import abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import ClassVar
 from functools import lru_cache
 
 import torch
@@ -44,7 +43,6 @@ RELATIONAL_MIRROR = torch.arange(48).view(4, 12)[[0, 2, 1, 3]][:, (4 - torch.ara
 class FieldDescriber:
     """Gives a small picture of the exposed field. Dense descriptors would take ten times the space."""
 
-    takes_drafts: ClassVar[bool] = True
     crop: bool
     field_side: int = field(default=FIELD_SIDE, kw_only=True)
     field_rule: tuple = field(default=FIELD_RULE, kw_only=True)

@@ -18,7 +18,7 @@ from ccm_gpu.data.datasets.dataset import Dataset
 from ccm_gpu.data.datasets.listing import LeftOut, Need
 from ccm_gpu.data.output import write_csv
 from ccm_gpu.errors import NoPicture, require, summarised
-from ccm_gpu.features.extractor import Described, Reader
+from ccm_gpu.features.extractor import Described
 from ccm_gpu.features.poses import pose_name
 from ccm_gpu.learning.labels import Labels
 from ccm_gpu.runtime.progress import timed
@@ -42,7 +42,7 @@ def audit(job: Job) -> Figures:
     data, modalities = _open_archive(job)
     n_folds = None if given_folds(job, data) else job.settings.data.folds
     describers = {cue: job.method.cues[cue].describer() for cue in embedded_cues(job.method)} | POSE_DESCRIBERS
-    data, described = describe_data(job, Reader(describers, job.method.image_size, job.device), data)
+    data, described = describe_data(job, replace(job.method.reader(job.device), describers=describers), data)
     require(data.images, f"no image could be read:\n{summarised(one.error for one in data.left_out)}")
     targets = [Labels.of(name, x.sets, bool(x.separator)) for name, x in data.targets.items() if any(x.cells)]
     grouping = group_images(data, described.identity, job.cache, n_folds if targets else None)

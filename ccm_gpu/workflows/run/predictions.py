@@ -62,7 +62,8 @@ def unfamiliar_set_notes(n_unfamiliar: int, n_images: int, false_alarms: float) 
     return [
         f"These images are unlike the training images: {n_unfamiliar:,} of {n_images:,} are unfamiliar, where "
         f"{false_alarms:.0%} would be usual. Expect more errors than the confidences say. If they are from another "
-        "hospital or device, train again with --unlabelled and their folder, or label some and add those to training."
+        "hospital or device, label some and add those to training. Short of that, `train --unlabelled` with their "
+        "folder lowers the error, though they stay unfamiliar."
     ]
 
 

@@ -69,7 +69,7 @@ def write_results(job: Job, folder: Path, outcome: Outcome) -> Figures:
 
 def _look_figures(looks: list[Look]) -> Figures:
     answers = [look.unfamiliar == "yes" for look in looks if look.unfamiliar]
-    return {"n_posed": sum(bool(look.pose) for look in looks), "n_unfamiliar": sum(answers)} if answers else {}
+    return {"n_posed": sum(bool(look.pose) for look in looks)} | ({"n_unfamiliar": sum(answers)} if answers else {})
 
 
 def _replay_notes(job: Job, record: Figures) -> list[str]:

@@ -5,7 +5,7 @@ import warnings
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
-from typing import ClassVar, Self
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -40,7 +40,6 @@ N_COMPONENTS, SAMPLED_IMAGES, SAMPLES = 128, 400, 40_000
 class NetworkDescriber:
     """`vector` is any class token and the mean patch of a transformer's last blocks, or the last feature map's mean."""
 
-    takes_drafts: ClassVar[bool] = True
     backbone: Backbone
     side: int
     mean: tuple[float, ...]
