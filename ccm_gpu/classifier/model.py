@@ -84,8 +84,9 @@ class Model:
     @property
     def _scorers(self) -> list[Scorer]:
         """Each target's, then any that adapted targets started from, and then any that finds an image's neighbours."""
-        others = [*(target.unadapted for target in self.targets), self.neighbourhood and self.neighbourhood.projection]
-        return [*(target.scorer for target in self.targets), *filter(None, others)]
+        scorers = [target.scorer for target in self.targets]
+        scorers += [target.unadapted for target in self.targets if target.unadapted]
+        return [*scorers, self.neighbourhood.projection] if self.neighbourhood else scorers
 
     def assess(self, described: Described) -> Assessment:
         return self.assess_encoded(*self.undo_poses(described))

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 import ccm_gpu
 from ccm_gpu.learning.adaptation import score_shift, without_strangers
@@ -19,10 +19,12 @@ SMALL = ["method=ccm", "image_size=96", "ccm.n_points=100"]
 
 
 @pytest.fixture(scope="module")
-def noise(tmp_path_factory):
-    folder, rng = tmp_path_factory.mktemp("noise"), np.random.default_rng(0)
+def pages(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("pages"), np.random.default_rng(0)
     for number in range(12):
-        Image.fromarray(rng.integers(0, 256, (80, 80), dtype=np.uint8)).save(folder / f"{number}.png")
+        page, lines = Image.new("L", (128, 128), 255), ["".join(rng.choice([*"abcdefgh "], 8)) for _ in range(2)]
+        ImageDraw.Draw(page).text((10, 30), "\n".join(lines), fill=0, font=ImageFont.load_default(26))
+        page.save(folder / f"{number}.png")
     return folder
 
 
@@ -38,23 +40,23 @@ def test_false_alarms_come_at_about_the_set_rate_and_strangers_more_often(bodies
 
 
 def test_predict_and_evaluate_say_when_a_whole_set_is_unfamiliar(
-    run_cli, table, textures, light_fusion, noise, tmp_path
+    run_cli, table, textures, light_fusion, pages, tmp_path
 ):
     ccm_gpu.save(light_fusion().fit(*textures), tmp_path / "run")
-    assert "--unlabelled" in run_cli("predict", tmp_path / "run", noise)[2]
+    assert "--unlabelled" in run_cli("predict", tmp_path / "run", pages)[2]
     assert "unfamiliar" not in run_cli("predict", tmp_path / "run", table.parent)[2]
-    (labelled := tmp_path / "noise.csv").write_text("path,label\n" + "".join(f"{x},rings\n" for x in noise.iterdir()))
+    (labelled := tmp_path / "pages.csv").write_text("path,label\n" + "".join(f"{x},rings\n" for x in pages.iterdir()))
     assert "--unlabelled" in run_cli("evaluate", tmp_path / "run", labelled, "--out", tmp_path / "test")[2]
     assert json.loads((tmp_path / "test/metrics.json").read_text())["n_unfamiliar"] >= 10
 
 
 @pytest.mark.parametrize("name", ["1-fusion", "2-fusion"])
-def test_older_models_leave_both_columns_empty(run_cli, noise, name):
+def test_older_models_leave_both_columns_empty(run_cli, pages, name):
     model = Path(__file__).with_name("released") / f"{name}.safetensors"
-    rows = list(csv.DictReader(run_cli("predict", model, noise)[1].splitlines()))
+    rows = list(csv.DictReader(run_cli("predict", model, pages)[1].splitlines()))
     assert {(row["pose"], row["unfamiliar"]) for row in rows} == {("", "")}
     with pytest.raises(ccm_gpu.UserError, match="fit it again"):
-        ccm_gpu.load(model).is_unfamiliar([*noise.iterdir()])
+        ccm_gpu.load(model).is_unfamiliar([*pages.iterdir()])
 
 
 @pytest.mark.parametrize("mix", [(1, 1, 1, 1), (6, 2, 2, 3), (1, 0, 0, 0)])
@@ -76,16 +78,16 @@ def test_a_foreign_set_is_kept_for_adapting_but_its_strangers_are_not():
     assert without_strangers(torch.tensor([-1, -1.5, -0.5, -3, 0.2])).tolist() == [0, 1, 2, 4]
 
 
-def test_adapting_to_strangers_leaves_them_unfamiliar(textures, light_fusion, noise, tmp_path):
-    files = sorted(noise.iterdir())
+def test_adapting_to_strangers_leaves_them_unfamiliar(textures, light_fusion, pages, tmp_path):
+    files = sorted(pages.iterdir())
     ccm_gpu.save(light_fusion().fit(*textures, unlabelled=files[:8]), tmp_path / "model")
     assert ccm_gpu.load(tmp_path / "model").is_unfamiliar(files).all()
 
 
-def test_a_target_with_few_labels_leaves_familiarity_to_the_others(textures, light_fusion, noise):
+def test_a_target_with_few_labels_leaves_familiarity_to_the_others(textures, light_fusion, pages):
     y = {"pattern": textures[1], "rare": textures[1][:6] + [None] * 30}
     model = light_fusion().fit(textures[0], y)
-    assert model.model_.targets[1].lowest_familiar is None and model.is_unfamiliar([*noise.iterdir()]).all()
+    assert model.model_.targets[1].lowest_familiar is None and model.is_unfamiliar([*pages.iterdir()]).all()
 
 
 def test_adapting_helps_at_another_hospital(bodies, light_fusion):
@@ -105,15 +107,15 @@ def test_adapting_serves_sets_and_several_targets(textures, params, tmp_path):
     assert ccm_gpu.load(tmp_path / "model").predict(images[24:])[:, 0].tolist() == labels[24:]
 
 
-def test_the_labels_of_unlabelled_images_are_not_read_and_a_shared_test_set_is_named(run_cli, table, noise, tmp_path):
+def test_the_labels_of_unlabelled_images_are_not_read_and_a_shared_test_set_is_named(run_cli, table, pages, tmp_path):
     header, *lines = table.read_text().replace("rings", "stripes").splitlines()
     (false := tmp_path / "false.csv").write_text("\n".join([header, *(f"{table.parent}/{line}" for line in lines)]))
-    for name, images in (("true", table), ("false", false), ("other", noise)):
+    for name, images in (("true", table), ("false", false), ("other", pages)):
         _, _, err = run_cli("train", table, "--test", table, "--unlabelled", images, "--out", tmp_path / name, *SMALL)
         assert ("adapted to the pixels of 36 of the 36" in err) == (name != "other")
     assert len({(tmp_path / name / "probabilities.csv").read_text() for name in ("true", "false")}) == 1
     assert "adapted to the pixels" in (tmp_path / "true/report.html").read_text()
-    status, _, err = run_cli("train", table, "--unlabelled", noise, "--out", tmp_path / "untuned", "tune=false")
+    status, _, err = run_cli("train", table, "--unlabelled", pages, "--out", tmp_path / "untuned", "tune=false")
     assert status == 1 and "tune=false" in err
 
 

@@ -105,6 +105,12 @@ def _require_no_input(path: Path, arguments: Arguments) -> None:
     model = arguments.model and model_file(arguments.model)
     for given in filter(None, (arguments.data, arguments.test, arguments.unlabelled, model, *arguments.inputs)):
         is_input = os.path.exists(given) and given.samefile(path)  # noqa: PTH110 (Path's raises in a locked folder)
+        is_input |= (
+            path.name == ARCHIVE_FILE
+            and given.is_dir()
+            and given.samefile(path.parent)
+            and arguments.command != "audit"
+        )
         require(not is_input, f"{path}: is an input of this run; choose another --out")
 
 
