@@ -15,7 +15,8 @@ from ccm_gpu.runtime.progress import timed
 
 # These hold each class near the common fit, and the changes near uniform, until many images say otherwise.
 SHARPNESS_PENALTY, OFFSET_PENALTY, FACTOR_PENALTY = 5.0, 0.4, 0.0125
-CHANGES_OF_A_CLASS, CHANGES_TO_A_LABEL = 20.0, 20.0  # how many changes the prior counts as
+# How many changes the prior counts as. For a class, the number that best predicts the changes is taken.
+CHANGES_OF_A_CLASS, CHANGES_TO_A_LABEL = (20.0, 100.0, 2000.0), 20.0
 # Rare wrong labels can pass for a model's own slips, so the likeliest rate may be 0, and with it every score.
 LEAST_RATE, MOST_RATE, FIRST_RATE = 0.03, 0.5, 0.12
 FIRST_SHARPNESS = 12.0
@@ -130,5 +131,6 @@ def _mix_ups(changed: Tensor, rivals: Tensor, labels: Tensor, n_classes: int) ->
     counts = cells.flatten().bincount(changed.flatten(), n_classes**2).view(n_classes, n_classes)
     favour = counts.sum(0) + CHANGES_TO_A_LABEL  # such as a scanner's default label has
     prior = favour[labels, None] / (favour.sum() - favour[rivals])
-    others = counts.flatten()[cells] - changed + CHANGES_OF_A_CLASS * prior
-    return others / (counts.sum(1)[rivals] - changed + CHANGES_OF_A_CLASS)
+    alike, in_all = counts.flatten()[cells] - changed, counts.sum(1)[rivals] - changed
+    choices = ((alike + weight * prior) / (in_all + weight) for weight in CHANGES_OF_A_CLASS)
+    return max(choices, key=lambda chances: float(changed.xlogy(chances).sum()))

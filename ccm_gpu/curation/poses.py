@@ -19,9 +19,8 @@ from ccm_gpu.learning.labels import Labels, strata
 from ccm_gpu.learning.splits import balanced_rows
 from ccm_gpu.runtime.progress import timed
 
-# The evidence that a pose needs beyond what a model asks, since each finding costs a person a look. In a small archive
-# many an image has no like, and so fits some other pose better by chance.
-CAUTION, CAUTION_IF_SMALL, SMALL = 0.3, 0.65, 900
+# In a small archive many images have no like and fit some other pose better by chance, so a pose needs more evidence.
+CAUTION, SMALL = 0.75, 900
 SCORE_WEIGHT = 4.0
 
 
@@ -39,7 +38,7 @@ def pose_evidence(
         return evidence
     with timed("pose"):
         evidence[rows] = finder.evidence(finder.cells(described.subset(rows)), (groups[rows], groups[usual]))
-    evidence[:, 0] += CAUTION + CAUTION_IF_SMALL * max(math.log(SMALL / len(rows)), 0)
+    evidence[:, 0] += CAUTION * max(math.log(SMALL / len(rows)), 0)
     gap = finder.doubtful_gap if targets else 0
     return evidence.masked_fill_(evidence < evidence.amax(1, keepdim=True) - gap, -torch.inf)
 
