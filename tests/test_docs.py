@@ -104,9 +104,8 @@ def test_the_settings_page_has_every_key_and_its_default():
     page = (ROOT / "docs/configuration.md").read_text()
     listed = dict(re.findall(r"^\| `([\w.]+)` \| `(.*?)` \|", page, re.MULTILINE))
     for key, *values in re.findall(r"^\| `(\w+)` \| `(.*?)` \| `(.*?)` \| `(.*?)` \|", page, re.MULTILINE):
-        listed |= {
-            f"{cue}.{key}": value for cue, value in zip(("steered", "upright", "relational"), values, strict=True)
-        }
+        cues = ("texture", "steered", "upright", "relational")
+        listed |= {f"{cue}.{key}": value for cue, value in zip(cues, [values[0], *values], strict=True)}
     config = compose(["method=ccm"]) | {name: vars(cue()) for name, cue in BUILT_IN.items()}
     del config["name"]
     for key, value in config.items():

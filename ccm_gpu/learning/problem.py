@@ -1,4 +1,4 @@
-"""One target to learn from encoded rows, and the out-of-fold routine that tuning, cleaning and calibration share."""
+"""One target to learn from encoded rows, and the out-of-fold routine that tuning and calibration share."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -21,7 +21,7 @@ class Problem:
     svm: SVMSettings
     seed: int
     labels: Labels
-    weights: Tensor  # the factor on C; 0 for a label that is unknown or not trusted
+    weights: Tensor  # the factor on C; 0 for a label that is unknown
     folds: Tensor  # -1 for a row that is never held out
     is_real: Tensor  # a virtual sample is trained on, but never scored
     encodings: Encodings

@@ -130,3 +130,14 @@ def test_tuning_a_constant_changes_no_saved_model(version, textures, monkeypatch
     np.testing.assert_array_equal(ccm_gpu.load(path).decision_function(textures[0][:3]), expected)
     monkeypatch.setattr("ccm_gpu.classifier.storage.with_constants", lambda steps, _: steps)
     assert abs(ccm_gpu.load(path).decision_function(textures[0][:3]) - expected).max() > 0.01
+
+
+def test_a_released_model_still_finds_its_poses_and_strangers(textures, device):
+    model, images = (
+        ccm_gpu.load(Path(__file__).with_name("released") / "3-fusion.safetensors", str(device)),
+        textures[0],
+    )
+    tried = [images[-6].T.copy(), images[-4], np.pad(np.full((20, 20), 255, np.uint8), 30)]
+    assert model.poses(tried) == ["turned 90", None, None]
+    familiarity = model.model_.assess(model.model_.reader(tried)).familiarity
+    np.testing.assert_allclose(familiarity, [1.3069, 1.3188, -1.5], atol=0.02)
