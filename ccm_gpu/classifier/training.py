@@ -23,7 +23,7 @@ from ccm_gpu.learning.problem import Problem
 from ccm_gpu.learning.solvers import Grams
 from ccm_gpu.learning.splits import stratified_folds
 from ccm_gpu.learning.target import Target
-from ccm_gpu.learning.tuning import Mix, is_clear_gain, search, starting_mix
+from ccm_gpu.learning.tuning import Mix, is_clear_gain, search, starting_mix, with_gamma
 from ccm_gpu.runtime.cache import NO_CACHE, Cache
 from ccm_gpu.runtime.progress import timed
 from ccm_gpu.runtime.rows import sample_rows
@@ -134,12 +134,9 @@ def _combinations_harm(scores: Tensor, labels: Labels) -> bool:
 def _untuned_terms(method: Method, images: TrainingSet, solver: str) -> tuple[Term, ...]:
     terms = []
     for term in method.terms():
-        kernel = term.kernel
-        if kernel.name == "intersection" and solver == "linear":
-            kernel = replace(kernel, name="hellinger")
-        if kernel.has_gamma and method.svm.gamma is None:
-            kernel = replace(kernel, gamma=images.encodings[term.cue].typical_gamma(term.part, kernel))
-        terms.append(replace(term, kernel=kernel))
+        if term.kernel.name == "intersection" and solver == "linear":
+            term = replace(term, kernel=replace(term.kernel, name="hellinger"))
+        terms.append(with_gamma(term, method.svm, images.encodings))
     return tuple(terms)
 
 

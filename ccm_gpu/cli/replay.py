@@ -30,7 +30,9 @@ def replayed(file: Path, given_keys: Collection[str], has_model: bool) -> list[s
     if has_model:  # its own settings are fixed
         settings = {key: value for key, value in settings.items() if key in (*RUN_KEYS, "seed")}
     elif "method" in given_keys or "experiment" in given_keys:
-        settings = {key: value for key, value in settings.items() if not cues or key not in ("name", "svm", "undo_poses", *cues)}
+        settings = {
+            key: value for key, value in settings.items() if not cues or key not in ("name", "svm", "undo_poses", *cues)
+        }
     elif cues:
         defaults = [*(f"/cue/{name}" for name in cues), "_self_", {"override /method": None}]
     node = {"defaults": defaults, **_as_literals(settings)}

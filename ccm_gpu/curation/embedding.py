@@ -4,7 +4,6 @@ The axes come from a sample of the images, the landmarks (Nystrom's method). The
 time and memory grow in step with the archive. No label is looked at, which lets all folds and targets share the result.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
@@ -14,18 +13,17 @@ from ccm_gpu.classifier.method import Method
 from ccm_gpu.classifier.model import Model
 from ccm_gpu.features.encoder import Encodings, FittingEncoder
 from ccm_gpu.features.extractor import STREAMED_AT_ONCE, Described
-from ccm_gpu.learning.feature_map import N_LANDMARKS
+from ccm_gpu.learning.feature_map import N_LANDMARKS, principal_axes
 from ccm_gpu.learning.heads import Head, Scorer, Term
 from ccm_gpu.learning.labels import Count, Rule
 from ccm_gpu.learning.target import Target
-from ccm_gpu.learning.tuning import starting_mix
+from ccm_gpu.learning.tuning import starting_mix, with_gamma
 from ccm_gpu.runtime.cache import Cache
 from ccm_gpu.runtime.progress import progress_bar, timed
 from ccm_gpu.runtime.rows import sample_rows
 from ccm_gpu.svm.kernels import gram_scale
 
 MOST_AXES, SEARCHED_AXES = 1024, 192
-LEAST_VARIANCE = 1e-5  # of an axis, as a share of the largest; below it lies rounding
 
 
 class Embedding(NamedTuple):
@@ -50,7 +48,7 @@ def embed(method: Method, described: Described, typical: Tensor, cache: Cache) -
         stages = [stage for stage in method.cues[cue].stages() if not stage.uses_labels]
         encoders[cue] = FittingEncoder(stages, described.cues[cue].subset(rows), rows[:0], method.seed, cache)
     landmarks = {cue: encoder.training_encoding() for cue, encoder in encoders.items()}
-    terms = [_with_gamma(method, term, landmarks) for term in method.terms() if term.cue in encoders]
+    terms = [with_gamma(term, method.svm, landmarks) for term in method.terms() if term.cue in encoders]
 
     def gram(term: Term, images: Encodings) -> Tensor:
         return landmarks[term.cue].gram(images[term.cue], term.part, term.kernel)
@@ -59,7 +57,7 @@ def embed(method: Method, described: Described, typical: Tensor, cache: Cache) -
     factors = [term.weight / gram_scale(own, method.svm.centred) for term, own in zip(terms, grams, strict=True)]
     kernel = torch.stack([own * factor for own, factor in zip(grams, factors, strict=True)]).sum(0)
     with timed("axes"):
-        means, projection = _principal_axes(kernel)
+        means, projection = kernel.mean(0), principal_axes(kernel, MOST_AXES) / gram_scale(kernel, centred=True) ** 0.5
 
     vectors = kernel.new_empty(len(described), projection.shape[1])
     vectors[rows] = (kernel - means) @ projection
@@ -79,19 +77,3 @@ def embed(method: Method, described: Described, typical: Tensor, cache: Cache) -
     target = Target("axis", [*range(len(leading))], rule, Scorer(heads, -leading @ means.double()), 0, None)
     describers = {cue: described.reader.describers[cue] for cue in encoders}
     return Embedding(vectors, terms, Model(method, describers, encoders, [target], "axes").compacted())
-
-
-def _with_gamma(method: Method, term: Term, landmarks: Encodings) -> Term:
-    if not term.kernel.has_gamma or method.svm.gamma is not None:
-        return term
-    return replace(term, kernel=replace(term.kernel, gamma=landmarks[term.cue].typical_gamma(term.part, term.kernel)))
-
-
-def _principal_axes(kernel: Tensor) -> tuple[Tensor, Tensor]:
-    """The landmarks' mean kernel values (L,), and what takes centred kernel values to coordinates (L, D)."""
-    means = kernel.mean(0)
-    variances, axes = torch.linalg.eigh(kernel - means - means[:, None] + means.mean())
-    n_kept = int((variances > LEAST_VARIANCE * variances[-1]).sum().clamp(1, MOST_AXES))
-    spread, variances = variances.sum() / len(kernel), variances.flip(0)[:n_kept]
-    axes = axes.flip(1)[:, :n_kept]
-    return means, (axes - axes.mean(0)) * (variances * spread).clamp(min=1e-12).rsqrt()

@@ -15,6 +15,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ccm_gpu.features.encoder import Encodings, subset
+from ccm_gpu.learning.feature_map import principal_axes
 from ccm_gpu.learning.heads import Head, Scorer, Term
 from ccm_gpu.runtime.rows import sample_rows
 from ccm_gpu.runtime.threads import spans
@@ -83,7 +84,9 @@ def fit_neighbourhood(
 
     def fitted(is_kept: Tensor) -> tuple[Neighbourhood, _Nearest]:
         """With the axes of some of the landmarks."""
-        axes, bias = _leading_axes(gram[chosen[is_kept]][:, is_kept], n_axes)
+        among = gram[chosen[is_kept]][:, is_kept]
+        axes = functional.pad(principal_axes(among, n_axes), (0, 1), value=1 / len(among))
+        bias = -among.mean(0) @ axes
         axes = axes.new_zeros(len(chosen), len(bias)).index_put_((is_kept.to(axes.device),), axes)
         heads = [Head(term, 1 / factor, landmarks[term.cue], axes.T * factor) for term, factor in kernel.items()]
         references = (gram @ axes + bias).half().cpu()
@@ -101,16 +104,6 @@ def fit_neighbourhood(
     whole, _ = fitted(torch.ones_like(chosen, dtype=torch.bool))
     whole = replace(whole, least_likeness=lowest_familiar(likeness, UNDER_THE_BOUND))
     return whole, by_angle + whole._by_likeness(likeness)
-
-
-def _leading_axes(gram: Tensor, n_axes: int) -> tuple[Tensor, Tensor]:
-    """Kernel PCA. The coordinates of an image are its kernel values times the first result, plus the second."""
-    means = gram.mean(1)
-    variances, axes = torch.linalg.eigh((gram - means - means[:, None] + means.mean()).float())
-    variances, axes = variances[-n_axes:].double(), axes[:, -n_axes:].double()
-    axes = (axes - axes.mean(0)) * torch.where(variances > 1e-5 * variances[-1].abs(), variances.abs().rsqrt(), 0)
-    axes = functional.pad(axes, (0, 1), value=1 / len(gram))
-    return axes, -means @ axes
 
 
 def _nearest(coordinates: Tensor, references: Tensor, count: int, groups: Tensor | None = None) -> _Nearest:

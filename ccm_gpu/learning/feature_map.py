@@ -6,6 +6,16 @@ from torch import Tensor
 from ccm_gpu.svm.kernels import Kernel, Prepared
 
 N_LANDMARKS = 2048
+LEAST_VARIANCE = 1e-5  # of an axis, as a share of the largest; below it lies rounding
+
+
+def principal_axes(gram: Tensor, most: int) -> Tensor:
+    """Kernel PCA (L, D), leading axis first. It takes kernel values, less the landmarks' mean ones, to coordinates."""
+    means = gram.mean(0)
+    variances, axes = torch.linalg.eigh((gram - means - means[:, None] + means.mean()).float())
+    n_kept = int((variances > LEAST_VARIANCE * variances[-1]).sum().clamp(1, most))
+    variances, axes = variances.flip(0)[:n_kept], axes.flip(1)[:, :n_kept].to(gram.dtype)
+    return (axes - axes.mean(0)) * torch.where(variances > 1e-9, variances.abs().rsqrt(), 0)
 
 
 class FeatureMap:

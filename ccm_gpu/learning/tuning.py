@@ -7,6 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from ccm_gpu.features.encoder import Encodings
 from ccm_gpu.learning.heads import Term
 from ccm_gpu.learning.settings import SVMSettings
 from ccm_gpu.svm.exact import DEFAULT_C
@@ -53,6 +54,13 @@ def search(terms: Sequence[Term], svm: SVMSettings, trial: Trial) -> Mix:
         return Mix(mixes[0], costs[0])
     tried = [one for mix in mixes for one in trial(mix, costs)]
     return min(tried, key=lambda one: (round(float(one.losses.mean().nan_to_num()), 3), abs(one.cost - DEFAULT_C)))
+
+
+def with_gamma(term: Term, svm: SVMSettings, encodings: Encodings) -> Term:
+    """With a gamma that suits these images, if the kernel has one and none was given."""
+    if not term.kernel.has_gamma or svm.gamma is not None:
+        return term
+    return replace(term, kernel=replace(term.kernel, gamma=encodings[term.cue].typical_gamma(term.part, term.kernel)))
 
 
 def starting_mix(terms: Sequence[Term]) -> list[Term]:

@@ -2,14 +2,8 @@
 
 from dataclasses import replace
 
-import torch
-
 from ccm_gpu.classifier.crossval import cross_validate
-from ccm_gpu.data.datasets.dataset import Dataset
-from ccm_gpu.errors import require
-from ccm_gpu.learning.labels import strata
-from ccm_gpu.learning.splits import stratified_folds
-from ccm_gpu.workflows.grouping import group_images
+from ccm_gpu.workflows.grouping import given_folds, group_images, split_into_folds
 from ccm_gpu.workflows.inputs import data_digest, data_notes, describe_data, labels_to_learn, open_data
 from ccm_gpu.workflows.job import Job
 from ccm_gpu.workflows.run.figures import Figures, check_irma_table
@@ -29,23 +23,15 @@ def crossval(job: Job) -> Figures:
 def _out_of_fold(job: Job) -> Outcome:
     (data,) = open_data(job, (job.arguments.data, None))
     check_irma_table(job, [labels.classes for labels in labels_to_learn(job, data)])
-    given_folds = _given_folds(job, data)
+    n_folds = None if given_folds(job, data) else job.settings.data.folds
     data, described = describe_data(job, job.method.reader(job.device), data)
     targets = labels_to_learn(job, data)
-    grouping = group_images(data, described.identity, job.cache, None if given_folds else job.settings.data.folds)
-    groups = grouping.groups
-    if given_folds:
-        folds = torch.tensor([given_folds[fold] for fold in data.folds or []])
-        if n_parted := len(groups[folds != folds[groups]].unique()):
-            grouping.notes.append(
-                f"Groups that the fold column parts: {n_parted:,}. No part is trained on while another is scored."
-            )
-    else:
-        folds = stratified_folds(strata(targets), groups, job.settings.data.folds, job.method.seed)
+    grouping = group_images(data, described.identity, job.cache, n_folds)
+    folds, names = split_into_folds(job, data, targets, grouping)
 
     results = [Result.empty(name, column.classes, column) for name, column in data.targets.items()]
     notes, seen = data_notes(data), dict[int, Look]()
-    for rows, model in cross_validate(job.method, described, targets, groups, folds, job.cache):
+    for rows, model in cross_validate(job.method, described, targets, grouping.groups, folds, job.cache):
         assessment = model.assess(described.subset(rows))
         seen.update(zip(rows.tolist(), looks(assessment), strict=True))
         for result, target, scores in zip(results, model.targets, assessment.scores, strict=True):
@@ -54,19 +40,8 @@ def _out_of_fold(job: Job) -> Outcome:
         solver = model.solver
         notes += [note for note in pose_notes(model) if note not in notes]
         del model, target  # they hold the fold's vectors
-    names = data.folds if given_folds else [*map(str, folds.tolist())]
     digest, figures = data_digest(data, described.identity), {"n_folds": len(folds.unique())}
     in_order = [seen[row] for row in range(len(folds))]
     return Outcome(
         job.method, solver, "held-out images", data, results, grouping, digest, notes, names, figures, in_order
     )
-
-
-def _given_folds(job: Job, data: Dataset) -> dict[str, int]:
-    names = sorted(set(data.folds or [])) if job.settings.data.use_fold_column else []
-    require(len(names) != 1, f"{job.arguments.data}: the fold column has one value; give two or more, or delete it")
-    require(
-        not (names and "data.folds" in job.given_keys),
-        f"data.folds makes no sense beside the fold column of {job.arguments.data}: add data.use_fold_column=false",
-    )
-    return {name: number for number, name in enumerate(names)}

@@ -108,7 +108,7 @@ class Job:
                 "review.target_error makes no sense with tune=false, which gives no confidence: drop one of them",
             )
             require(self.method.tune or not arguments.unlabelled, NEEDS_TUNING.format("--unlabelled"))
-            has_inner_folds = self.method.tune or arguments.command == "audit" or arguments.multirun
+            has_inner_folds = self.method.tune or arguments.multirun
             require(
                 has_inner_folds or "inner_folds" not in given_keys,
                 "inner_folds makes no sense with tune=false: drop it",
