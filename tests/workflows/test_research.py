@@ -52,7 +52,7 @@ def run(run_cli, tmp_path):
 def test_class_figures_equal_scikit_learns(run, data):
     folder = run("run", "crossval", data, "--label", "luck", *QUICK)
     rows, chances = rows_of(folder / "predictions.csv"), rows_of(folder / "probabilities.csv")
-    assert list(rows[0]) == ["path", "predicted", "confidence", "label", "fold", "group"]
+    assert list(rows[0]) == ["path", "predicted", "confidence", "label", "fold", "group", "pose", "unfamiliar"]
     assert len({row["fold"] for row in rows}) == 5 and len({(row["group"], row["fold"]) for row in rows}) == 12
     assert [float(one[row["predicted"]]) for one, row in zip(chances, rows, strict=True)] == pytest.approx(
         [float(row["confidence"]) for row in rows], abs=2e-6
