@@ -89,9 +89,7 @@ class Model:
         return [*scorers, self.neighbourhood.projection] if self.neighbourhood else scorers
 
     def assess(self, described: Described) -> Assessment:
-        return self.assess_encoded(*self.undo_poses(described))
-
-    def assess_encoded(self, images: Encodings, poses: Tensor) -> Assessment:
+        images, poses = self.undo_poses(described)
         values = iter(decision_values(self._scorers, images))
         scores = [next(values) for _ in self.targets]
         unadapted = [next(values) if one.unadapted else own for one, own in zip(self.targets, scores, strict=True)]

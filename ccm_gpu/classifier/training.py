@@ -11,10 +11,10 @@ from ccm_gpu.classifier.method import Method
 from ccm_gpu.classifier.model import Model
 from ccm_gpu.classifier.pose import adapted_finder, fit_poses
 from ccm_gpu.errors import require
-from ccm_gpu.features.encoder import Encodings, subset
+from ccm_gpu.features.encoder import Encodings
 from ccm_gpu.features.extractor import Described
 from ccm_gpu.features.training_set import TrainingSet
-from ccm_gpu.learning.adaptation import adapted, without_strangers
+from ccm_gpu.learning.adaptation import adapted
 from ccm_gpu.learning.calibration import Calibration, log_losses
 from ccm_gpu.learning.familiarity import fit_neighbourhood, lowest_familiar
 from ccm_gpu.learning.heads import Term, mean_kernel
@@ -111,8 +111,7 @@ def _adapted(model: Model, learned: Sequence[_Learned], unlabelled: Described) -
     with timed("adapt"):
         if model.pose_finder:
             model = replace(model, pose_finder=adapted_finder(model.pose_finder, unlabelled, model.method.seed))
-        images, poses = model.undo_poses(unlabelled)
-        images = subset(images, without_strangers(model.assess_encoded(images, poses).familiarity))
+        images = model.encodings(unlabelled)
         both = {cue: learned[0].problem.encodings[cue].joined(own) for cue, own in images.items()}
         grams, targets = Grams(ROOM_FOR_GRAMS if len(learned) > 1 else 0), []
         for target, (_, problem, held_out) in zip(model.targets, learned, strict=True):

@@ -21,12 +21,7 @@ LEAST_MARGIN = 0.25  # of the margin that this share of all images has; a class 
 GUESS_COST = 0.5  # the C of a guessed label, too low for it to vouch for its own image
 SHIFT_ROUNDS, SHIFT_DOUBTERS = 5, 20
 SHIFT_GAIN = 1.5  # the shift's own mistakes hide a part of it
-STRANGER_GAP = 1.0  # of familiarity
-
-
-def without_strangers(familiarity: Tensor) -> Tensor:
-    """The rows to adapt to. All may be unfamiliar, but one that is also far below the others stays unlearned."""
-    return (familiarity >= (familiarity.median() - STRANGER_GAP).clamp(max=0)).nonzero()[:, 0]
+FIRST_SAY = 0.3  # the share of the first scores in later guesses, or a whole cluster may drift into another class
 
 
 def adapted(target: Target, problem: Problem, held_out: tuple[Tensor, Tensor], kind: str, images: Encodings) -> Target:
@@ -39,7 +34,7 @@ def adapted(target: Target, problem: Problem, held_out: tuple[Tensor, Tensor], k
     """
     scorer, labels = target.scorer, problem.labels
     (scores,) = decision_values([scorer], images)
-    scores -= SHIFT_GAIN * score_shift(scores, labels.subset(held_out[0]), held_out[1])
+    scores = first = scores - SHIFT_GAIN * score_shift(scores, labels.subset(held_out[0]), held_out[1])
     joint = replace(problem, labels=labels.joined(labels.guessed(scores)))
     solver = joint.solver(kind, [head.term for head in scorer.heads])
     for share in SHARES:
@@ -47,7 +42,7 @@ def adapted(target: Target, problem: Problem, held_out: tuple[Tensor, Tensor], k
         solver.signs[:, -len(scores) :] = guesses.columns.T.to(solver.signs) * 2 - 1  # so that its kernel is kept
         weights = _surest(labels.rule.margin(scores), guesses.numbers, share) * min(GUESS_COST / target.cost, 1)
         scorer = solver.fit(torch.cat([problem.weights, weights]), target.cost)
-        (scores,) = decision_values(compacted([scorer]), images)
+        scores = decision_values(compacted([scorer]), images)[0].lerp(first, FIRST_SAY)
     return replace(target, scorer=scorer, unadapted=target.scorer)
 
 

@@ -10,7 +10,7 @@ import torch
 from PIL import Image, ImageDraw, ImageFont
 
 import ccm_gpu
-from ccm_gpu.learning.adaptation import score_shift, without_strangers
+from ccm_gpu.learning.adaptation import score_shift
 from ccm_gpu.learning.familiarity import lowest_familiar
 from ccm_gpu.learning.labels import Labels
 from ccm_gpu.runtime.rows import Rows
@@ -71,11 +71,6 @@ def test_a_shift_of_the_scores_is_found_but_another_mix_of_classes_is_none(mix):
     (labels, usual), (_, scores), shift = drawn((1, 1, 1, 1)), drawn(mix), torch.tensor([0, 0.4, -0.3, 0])
     assert score_shift(scores, labels, usual).abs().max() < 0.05
     torch.testing.assert_close(score_shift(scores + shift, labels, usual), shift, atol=0.08, rtol=0)
-
-
-def test_a_foreign_set_is_kept_for_adapting_but_its_strangers_are_not():
-    assert without_strangers(torch.tensor([2, 1.5, 0.1, -0.2, 3])).tolist() == [0, 1, 2, 4]
-    assert without_strangers(torch.tensor([-1, -1.5, -0.5, -3, 0.2])).tolist() == [0, 1, 2, 4]
 
 
 def test_adapting_to_strangers_leaves_them_unfamiliar(textures, light_fusion, pages, tmp_path):
