@@ -25,7 +25,8 @@ def test_setias_table_runs_on_any_data(table):
 
 
 @pytest.mark.parametrize(
-    "name", ["accuracy.py", "archive.py", "away.py", "invariance.py", "review.py", "safeguards.py", "targets.py", "speed.py"]
+    "name",
+    ["accuracy.py", "archive.py", "away.py", "invariance.py", "review.py", "safeguards.py", "targets.py", "speed.py"],
 )
 def test_the_other_scripts_start(name):
     assert "DATA" in run_script(name, "--help")
