@@ -1,6 +1,10 @@
 PYTHON ?= python3
 BIN = .venv/bin
 
+# pip compiles no module here, so Python must keep the bytecode of those that run. Otherwise every command spends
+# seconds on compiling torch anew.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint
 
 demo: .venv/.installed
