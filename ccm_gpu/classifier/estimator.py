@@ -14,7 +14,15 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from ccm_gpu.classifier.inputs import as_images, as_labels, label_columns, or_none, plain
+from ccm_gpu.classifier.inputs import (
+    as_images,
+    as_labels,
+    label_columns,
+    meant_targets,
+    or_none,
+    plain,
+    rows_to_adapt_to,
+)
 from ccm_gpu.classifier.method import Method
 from ccm_gpu.classifier.model import Assessment, Model
 from ccm_gpu.classifier.storage import MODEL_FILE, flatten, load_model, model_file, restore, save_model
@@ -24,11 +32,10 @@ from ccm_gpu.errors import NoPicture, require, summarised
 from ccm_gpu.features.copies import find_originals
 from ccm_gpu.features.extractor import STREAMED_AT_ONCE, Described
 from ccm_gpu.features.poses import pose_name
-from ccm_gpu.learning.adaptation import MOST_UNLABELLED, NEEDS_TUNING
+from ccm_gpu.learning.adaptation import NEEDS_TUNING
 from ccm_gpu.learning.splits import linked_groups
 from ccm_gpu.learning.target import Target
 from ccm_gpu.ops.backend import resolve_device
-from ccm_gpu.runtime.rows import sample_rows
 from ccm_gpu.runtime.threads import spans
 from ccm_gpu.svm.estimator import decision_values
 
@@ -109,7 +116,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         if unlabelled is not None:
             offered = as_images(unlabelled)
             require(len(offered), "unlabelled holds no image: give some, or leave it out")
-            others = reader([offered[row] for row in sample_rows(len(offered), MOST_UNLABELLED, method.seed).tolist()])
+            others = reader([offered[row] for row in rows_to_adapt_to(len(offered), method.seed)])
             others = others.subset(_has_picture(others).nonzero()[:, 0])
         described = reader(images)
         rows = (torch.stack([labels.known for labels in targets]).any(0) & _has_picture(described)).nonzero()[:, 0]
@@ -149,12 +156,9 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
     def score(self, X: Iterable[ImageSource], y: Any = None, sample_weight: Any = None) -> float:
         """The share of the labelled images whose known labels are all predicted exactly."""
         columns, predicted = label_columns(y, X), self._for_each_target(X, _predicted)
-        is_named = set(columns) == set(self.targets_)
-        in_order = all(
-            name == own or name not in self.targets_ for name, own in zip(columns, self.targets_, strict=False)
-        )
-        require(is_named or (in_order and len(columns) == len(predicted)), f"y must hold the targets {self.targets_}")
-        truths = [columns[name] for name in self.targets_] if is_named else columns.values()
+        by_target = dict(zip(meant_targets([*columns], self.targets_), columns.values(), strict=False))
+        require(len(by_target) == len(self.targets_), f"y must hold the targets {self.targets_}")
+        truths = [by_target[name] for name in self.targets_]
         pairs = [list(zip(truth, own.tolist(), strict=True)) for truth, own in zip(truths, predicted, strict=True)]
         known = np.any([[true is not None for true, _ in own] for own in pairs], axis=0)
         right = np.all([[true in (None, guess) or {true} == guess for true, guess in own] for own in pairs], axis=0)

@@ -1,15 +1,16 @@
-"""What the Python API takes as images and as labels."""
+"""What a classifier is given: images, labels, and the names of targets."""
 
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.utils.multiclass import check_classification_targets
 from torch.utils.data import Dataset
 
 from ccm_gpu.errors import require
+from ccm_gpu.learning.adaptation import MOST_UNLABELLED
 from ccm_gpu.learning.labels import Labels
+from ccm_gpu.runtime.rows import sample_rows
 
 
 class _ItemImages(Sequence):
@@ -51,6 +52,24 @@ def _is_plain_image_folder(dataset: Any) -> bool:
 
     is_folder = type(dataset) in (folder.ImageFolder, folder.DatasetFolder)
     return is_folder and dataset.transform is None and dataset.loader is folder.default_loader
+
+
+def rows_to_adapt_to(n_unlabelled: int, seed: int) -> list[int]:
+    return sample_rows(n_unlabelled, MOST_UNLABELLED, seed).tolist()
+
+
+def meant_targets(names: Sequence[str], targets: Sequence[str]) -> list[str]:
+    """The target that each name means: its namesake or, with a name for every target, the one in its place.
+
+    The list is empty if the names fit in neither way.
+
+    >>> [meant_targets(names, ["part", "view"]) for names in (["view"], ["region", "view"], ["view", "region"])]
+    [['view'], ['part', 'view'], []]
+    """
+    if set(names) <= set(targets):
+        return list(names)
+    is_in_place = (name == own or name not in targets for name, own in zip(names, targets, strict=True))
+    return list(targets) if len(names) == len(targets) and all(is_in_place) else []
 
 
 def plain(value: Any) -> Any:
@@ -95,6 +114,8 @@ def _cells(values: list) -> list:
 
 
 def as_labels(name: str, cells: list) -> Labels:
+    from sklearn.utils.multiclass import check_classification_targets  # The command line can do without its import.
+
     is_set = any(isinstance(cell, frozenset) for cell in cells)
     sets = [cell if cell is None or isinstance(cell, frozenset) else [cell] for cell in cells]
     values = [label for cell in sets for label in cell or ()]

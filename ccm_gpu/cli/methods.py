@@ -10,8 +10,6 @@ from typing import TYPE_CHECKING, Any, cast
 import hydra
 from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
-from hydra.core.override_parser.overrides_parser import OverridesParser
-from hydra.core.override_parser.types import ValueType
 from hydra.core.utils import JobRuntime
 from omegaconf import DictConfig, OmegaConf
 
@@ -60,6 +58,15 @@ def root_key(override: str) -> str:
     return re.split(r"[.=/@]", override.lstrip("+~"), maxsplit=1)[0]
 
 
+def values_by_key(overrides: Sequence[str]) -> dict[str, str]:
+    """The value that the overrides give each key, as it was typed.
+
+    >>> values_by_key(["seed=1", "+cue=layout", "seed=2"])
+    {'seed': '2', 'cue': 'layout'}
+    """
+    return {key.lstrip("+"): value for key, _, value in (override.partition("=") for override in overrides)}
+
+
 def plain_config(config: DictConfig) -> dict[str, Any]:
     own = OmegaConf.masked_copy(config, [str(key) for key in config if key != "hydra"])
     resolved = cast(dict[str, Any], OmegaConf.to_container(own, resolve=True))
@@ -77,19 +84,6 @@ def plain_config(config: DictConfig) -> dict[str, Any]:
     for key in METHOD_KEYS | RUN_KEYS if resolved.keys() & known_cues().keys() else RUN_KEYS:
         require(key in resolved, f"~{key}: only a cue can be left out")
     return resolved
-
-
-def first_of_sweep(overrides: Sequence[str]) -> list[str]:
-    """The overrides of a sweep's first job, without those that are meant for Hydra itself."""
-    # What a glob stands for is known only to the sweep itself, so the default takes its place here.
-    parsed = OverridesParser.create().parse_overrides([word for word in overrides if root_key(word) != "hydra"])
-    return [
-        f"{one.get_key_element()}={next(one.sweep_string_iterator())}"
-        if one.is_sweep_override()
-        else str(one.input_line)
-        for one in parsed
-        if one.value_type is not ValueType.GLOB_CHOICE_SWEEP
-    ]
 
 
 def compose(overrides: Sequence[str]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Ray: starting a private one or joining a named one, sizing its workers, and sharing images among them."""
+"""Ray: starting a private one or joining a named one, and sizing its workers."""
 
 import atexit
 import logging
@@ -10,25 +10,14 @@ import site
 import socket
 import sys
 import tempfile
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
 from importlib.util import find_spec
 from ipaddress import ip_address
-from itertools import cycle
 from pathlib import Path
-from typing import Any, TypeVar
-
-import torch
+from typing import Any
 
 from ccm_gpu.errors import UserError, require
-from ccm_gpu.ops.backend import resolve_device
-from ccm_gpu.workflows.job import RunSettings
-
-Chunk = TypeVar("Chunk")
-Result = TypeVar("Result")
 
 ADDRESS = "CCM_GPU_RAY_ADDRESS"
-CHUNKS_PER_WORKER = 2  # in flight: one at work and one waiting
 
 
 def require_extra(extra: str, module: str, asked_by: str) -> None:
@@ -112,54 +101,3 @@ def worker_resources(device: str, n_cpu_workers: int | None = None) -> tuple[dic
 
 def require_unnumbered(device: str) -> None:
     require("cuda:" not in device, f"device={device}: Ray hands out the GPUs; choose them with CUDA_VISIBLE_DEVICES")
-
-
-class _Worker:
-    """Ray shows a worker its own GPU alone, and sets OMP_NUM_THREADS to its share of the cores."""
-
-    def __init__(self, device: str, folder: Path) -> None:
-        self.device, self.folder = device, folder
-        self.work: Any = None
-
-    def run(self, stored_work: list[Any], chunk: object) -> object:
-        import ray
-
-        if self.work is None:  # not fetched in __init__, whose stored arguments make Ray warn about restarts
-            (self.work,) = ray.get(stored_work)
-        require(self.folder.is_dir(), f"{self.folder}: a Ray worker cannot see it; run from a folder on a shared disk")
-        os.chdir(self.folder)  # for relative paths
-        return self.work(resolve_device(self.device), chunk)
-
-
-def map_shards(
-    settings: RunSettings, work: Callable[[torch.device, Chunk], Result], chunks: Iterable[Chunk]
-) -> Iterator[Result]:
-    """`work(device, chunk)` for each chunk, in order, on `settings.shards` Ray workers or as many as fit."""
-    require_extra("ray", "ray", f"shards={settings.shards}")
-    require_unnumbered(settings.device)
-    connect(show_worker_logs=False)  # Ray would print among the rows that `predict` writes
-    import ray
-
-    resources, n_fit = worker_resources(settings.device, settings.shards)
-    actor: Any = ray.remote(_Worker)
-    actor = actor.options(**resources, max_restarts=1, max_task_retries=1)
-    stored_work = [ray.put(work)]  # in a list, or Ray would unpack it anew for every chunk
-    workers = [actor.remote(settings.device, Path.cwd()) for _ in range(min(settings.shards, n_fit))]
-    pending: deque[Any] = deque()
-    try:
-        for worker, chunk in zip(cycle(workers), chunks):
-            pending.append(worker.run.remote(stored_work, chunk))
-            if len(pending) == CHUNKS_PER_WORKER * len(workers):
-                yield ray.get(pending.popleft())
-        while pending:
-            yield ray.get(pending.popleft())
-    except ray.exceptions.RayTaskError as error:
-        raise error.cause from error
-    except ray.exceptions.RayError as error:
-        raise UserError(
-            f"shards={settings.shards}: a Ray worker was lost ({type(error).__name__}); "
-            "check that every machine has this ccm-gpu and enough memory, or use fewer shards"
-        ) from error
-    finally:
-        for worker in workers if ray.is_initialized() else ():
-            ray.kill(worker)

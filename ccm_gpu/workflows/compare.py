@@ -15,6 +15,7 @@ from ccm_gpu.data.output import write_rows
 from ccm_gpu.errors import require
 from ccm_gpu.features.copies import components, first_equal
 from ccm_gpu.learning.metrics import paired_difference
+from ccm_gpu.workflows.job import Arguments
 from ccm_gpu.workflows.run.folder import PREDICTIONS_FILE, SWEEP_FILE
 
 LEAST_SHARED = 0.95  # of each run's images; a few may be missing where one run skipped a file
@@ -27,7 +28,8 @@ class _Image(NamedTuple):
     group: str  # empty if the run did not record it
 
 
-def compare(runs: list[Path]) -> None:
+def compare(arguments: Arguments) -> None:
+    runs = arguments.inputs
     require(len(runs) > 1, "give two or more RUN folders; each is compared with the first")
     baseline, rows = _read_run(runs[0]), []
     for run in runs[1:]:

@@ -3,10 +3,12 @@
 from dataclasses import replace
 
 from ccm_gpu.classifier.crossval import cross_validate
+from ccm_gpu.workflows.describing import describe_for_training
+from ccm_gpu.workflows.digests import data_digest
 from ccm_gpu.workflows.grouping import given_folds, group_images, split_into_folds
-from ccm_gpu.workflows.inputs import data_digest, data_notes, describe_data, labels_to_learn, open_data
+from ccm_gpu.workflows.inputs import data_notes, open_data
 from ccm_gpu.workflows.job import Job
-from ccm_gpu.workflows.run.figures import Figures, check_irma_table
+from ccm_gpu.workflows.run.figures import Figures
 from ccm_gpu.workflows.run.folder import claim_run_folder
 from ccm_gpu.workflows.run.outcome import Outcome, Result
 from ccm_gpu.workflows.run.predictions import Look, looks, pose_notes
@@ -22,10 +24,8 @@ def crossval(job: Job) -> Figures:
 
 def _out_of_fold(job: Job) -> Outcome:
     (data,) = open_data(job, (job.arguments.data, None))
-    check_irma_table(job, [labels.classes for labels in labels_to_learn(job, data)])
     n_folds = None if given_folds(job, data) else job.settings.data.folds
-    data, described = describe_data(job, job.method.reader(job.device), data)
-    targets = labels_to_learn(job, data)
+    data, described, targets = describe_for_training(job, data)
     grouping = group_images(data, described.identity, job.cache, n_folds)
     folds, names = split_into_folds(job, data, targets, grouping)
 

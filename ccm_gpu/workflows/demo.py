@@ -11,10 +11,12 @@ from ccm_gpu.data.phantoms import write_messy_table, write_phantoms
 from ccm_gpu.errors import require
 from ccm_gpu.runtime.progress import monitored
 from ccm_gpu.workflows.audit import audit
-from ccm_gpu.workflows.job import Job
-from ccm_gpu.workflows.run.figures import summary
-from ccm_gpu.workflows.run.folder import claim_run_folder
+from ccm_gpu.workflows.job import Arguments, Job
+from ccm_gpu.workflows.run.folder import REPORT_FILE, claim_run_folder
+from ccm_gpu.workflows.run.sentences import summary
 from ccm_gpu.workflows.train import train
+
+SYNTHETIC = "The images are synthetic phantoms. They only resemble radiographs, so an error on them says little."
 
 
 def demo(job: Job, paper_config: dict[str, Any]) -> None:
@@ -27,22 +29,26 @@ def demo(job: Job, paper_config: dict[str, Any]) -> None:
         job.arguments.overwrite or not phantoms.exists(),
         f"{phantoms}: exists; choose another --out, or add --overwrite",
     )
-    print(
-        "Drawing synthetic phantoms. They only resemble radiographs, so the errors below say little.", file=sys.stderr
-    )
+    print(SYNTHETIC, file=sys.stderr)
     data, test = write_phantoms(phantoms, job.method.seed)
     runs = (
         {run: job.config} if job.method.name == paper_config["name"] else {run / "ccm": paper_config, run: job.config}
     )
     for out, config in runs.items():
         with monitored():
-            metrics = train(Job(replace(job.arguments, data=data, test=test, out=out), config), "synthetic test images")
-        print(summary(metrics))
+            metrics = train(_on_phantoms(replace(job.arguments, data=data, test=test, out=out), config))
+        print(summary(metrics | {"scored_on": "synthetic test images"}))
     messy = write_messy_table((data, test), job.method.seed)
     with monitored():
-        audit(Job(replace(job.arguments, data=messy, out=run / "audit"), job.config))
+        audit(_on_phantoms(replace(job.arguments, data=messy, out=run / "audit"), job.config))
     model, image = shlex.quote(str(run)), shlex.quote(str(phantoms / "images/359.png"))
-    print(f"Report: {run / 'report.html'}")
+    print(f"Report: {run / REPORT_FILE}")
     print(f"Next, try: ccm-gpu predict {model} {image}")
     print(f"To correct some spoilt labels in a browser: ccm-gpu review {shlex.quote(str(run / 'audit'))}")
     print("Or on your own images: ccm-gpu crossval FOLDER_OF_CLASS_FOLDERS --out runs/mine")
+
+
+def _on_phantoms(arguments: Arguments, config: dict[str, Any]) -> Job:
+    job = Job(arguments, config)
+    job.shown_notes.append(SYNTHETIC)
+    return job

@@ -9,8 +9,9 @@ from ccm_gpu.data.datasets.dataset import Column, Dataset
 from ccm_gpu.data.datasets.labels import label_key
 from ccm_gpu.learning.target import Target
 from ccm_gpu.runtime.rows import Rows
+from ccm_gpu.workflows.digests import data_digest
 from ccm_gpu.workflows.grouping import group_images
-from ccm_gpu.workflows.inputs import data_digest, data_notes, drop_unreadable, open_data
+from ccm_gpu.workflows.inputs import data_notes, drop_unreadable, open_data
 from ccm_gpu.workflows.job import Job
 from ccm_gpu.workflows.run.figures import Figures, check_irma_table
 from ccm_gpu.workflows.run.folder import claim_run_folder

@@ -1,30 +1,23 @@
-"""Loading DATA, checking its files, and describing its images."""
+"""Listing DATA, checking its files, and leaving out those that cannot be read."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import lru_cache
 from pathlib import Path
 
-import numpy as np
 import torch
-import xxhash
 from torch import Tensor
 
 from ccm_gpu.curation.archive import ARCHIVE_FILE
 from ccm_gpu.data.datasets.dataset import Column, Dataset, load_dataset
 from ccm_gpu.data.datasets.listing import LeftOut, Need
-from ccm_gpu.data.faults import reading
-from ccm_gpu.data.images.reader import ImageSource, check_image
+from ccm_gpu.data.images.reader import check_image
 from ccm_gpu.errors import MOST_SHOWN, BlankImage, NoPicture, UserError, require, summarised
-from ccm_gpu.features.extractor import STREAMED_AT_ONCE, Described, Problems, Reader
-from ccm_gpu.learning.labels import Labels
+from ccm_gpu.features.extractor import Problems
 from ccm_gpu.review.dataset import reviewed_dataset
 from ccm_gpu.runtime.atomic import version_of
 from ccm_gpu.runtime.progress import timed
-from ccm_gpu.runtime.rows import Arrays, Rows, collect, digest
-from ccm_gpu.runtime.threads import spans
-from ccm_gpu.workflows.cluster import map_shards
 from ccm_gpu.workflows.job import Arguments, Job
 
 REMEMBERED_FILES = 200_000
@@ -54,6 +47,11 @@ def list_data(
     return datasets
 
 
+def list_images(selection: Arguments, path: Path) -> Dataset:
+    """List the images of any folder or table. Labels are not read: the one target, `label`, has none."""
+    return _listed(path, replace(selection, labels=(), label_separator=None), None, Need.IGNORED)
+
+
 def _listed(path: Path, selection: Arguments, split: str | None, need: Need) -> Dataset:
     if not os.path.isfile(path / ARCHIVE_FILE):  # noqa: PTH113 (Path's raises on an overlong name)
         return load_dataset(path, selection, split, need)
@@ -77,10 +75,9 @@ def open_data(job: Job, *paths_and_splits: tuple[Path | None, str | None]) -> li
 
 
 def open_images(job: Job, path: Path) -> Dataset:
-    """List and check the images of any folder or table. Labels are not read: the one target, `label`, has none."""
+    """`open_data` for images whose labels are not read."""
     with timed("check"):
-        data = _listed(path, replace(job.arguments, labels=(), label_separator=None), None, Need.IGNORED)
-    data = checked(job, path, data)
+        data = checked(job, path, list_images(job.arguments, path))
     refuse_unless_skipping(job, [one.error for one in data.left_out])
     return data
 
@@ -94,7 +91,7 @@ def checked(job: Job, path: Path | None, data: Dataset) -> Dataset:
 
 
 @lru_cache(maxsize=REMEMBERED_FILES)
-def _check_once(path: Path, version: object) -> None:
+def check_once(path: Path, version: object) -> None:
     """The jobs of a sweep remember that a file was sound. A failure is raised, and so never remembered."""
     check_image(path)
 
@@ -104,7 +101,7 @@ def _header_problems(data: Dataset, remember: bool) -> Problems:
     for row, image in enumerate(data.images):
         try:
             if isinstance(image, Path) and remember:
-                _check_once(image, version_of(image))
+                check_once(image, version_of(image))
             elif isinstance(image, Path):
                 check_image(image)
         except UserError as error:
@@ -155,73 +152,3 @@ def data_notes(data: Dataset) -> list[str]:
         if errors := [one.error for one in data.left_out if type(one.error) is kind]:
             notes += [f"{what}: {len(errors):,}.", *(summarised(errors).splitlines() if kind is not NoPicture else [])]
     return notes
-
-
-def describe_data(job: Job, reader: Reader, data: Dataset) -> tuple[Dataset, Described]:
-    """The images that could be read, and their description."""
-    content = content_digest(data.images) if job.cache.enabled else ""
-    problems: Problems = {}
-
-    def compute() -> Arrays:
-        problems.clear()
-        batches = partial(_sharded, job, reader) if job.settings.shards else reader.batches
-        arrays = collect(batches(data.images, problems), len(data.images), "Reading images")
-        return arrays | {"failed": torch.tensor(sorted(problems), dtype=torch.long)}
-
-    with timed("describe"):
-        arrays = job.cache.get(digest("describe", content, reader), compute)
-        failed = arrays["failed"].tolist()
-        if failed and not problems:  # An earlier job's failures may have passed, so those files are tried again.
-            again = reader([data.images[row] for row in failed]).problems
-            problems.update({failed[number]: error for number, error in again.items()})
-            arrays = arrays if len(again) == len(failed) else compute()
-    described = reader.described(data.images, arrays, problems, content)
-    data, kept = drop_unreadable(job, data, described.problems)
-    return data, described.subset(kept) if described.problems else described
-
-
-def _sharded(job: Job, reader: Reader, images: Sequence[ImageSource], problems: Problems) -> Iterator[Arrays]:
-    chunks = spans(len(images), min(STREAMED_AT_ONCE, -(-len(images) // job.settings.shards)))
-    results = map_shards(job.settings, partial(_describe_on, reader), (images[rows] for rows in chunks))
-    for rows, (arrays, found) in zip(chunks, results, strict=True):
-        problems.update({rows.start + row: error for row, error in found.items()})
-        yield arrays
-
-
-def _describe_on(reader: Reader, device: torch.device, images: Sequence[ImageSource]) -> tuple[Arrays, Problems]:
-    problems: Problems = {}
-    batches = replace(reader, device=device).batches(images, problems)
-    return {name: values.cpu() for name, values in collect(batches, len(images), "Reading images").items()}, problems
-
-
-@lru_cache(maxsize=REMEMBERED_FILES)
-def _file_digest(path: Path, version: object) -> str:
-    _check_once(path, version)
-    with reading(path, "cannot be read; check the disk"):
-        return xxhash.xxh3_128_hexdigest(path.read_bytes())
-
-
-def content_digest(images: Sequence[Path | np.ndarray]) -> str:
-    def content(image: Path | np.ndarray) -> object:
-        try:
-            return _file_digest(image, version_of(image)) if isinstance(image, Path) else torch.tensor(image)
-        except UserError:
-            return None
-
-    with timed("cache"):
-        return digest(*map(content, images))
-
-
-def data_digest(data: Dataset, identity: Rows, *earlier: str) -> str:
-    """Equal for sets of the same pixels, labels, groups and folds in the same order, wherever the files lie."""
-    firsts = {patient: row for row, patient in reversed(list(enumerate(data.patients.ids))) if patient}
-    patients = [firsts.get(patient or "") for patient in data.patients.ids]  # an id itself could be guessed from it
-    labels = [column.cells for column in data.targets.values()]
-    return digest(*earlier, identity.only("fingerprints").take()["fingerprints"], labels, patients, data.folds)
-
-
-def labels_to_learn(job: Job, data: Dataset) -> list[Labels]:
-    targets = [Labels.of(name, column.sets, bool(column.separator)) for name, column in data.targets.items()]
-    for labels in targets:
-        labels.require_variety(job.arguments.data)
-    return targets

@@ -91,7 +91,7 @@ class Job:
     """Building one checks the whole config, so a senseless request is refused before any image is read."""
 
     def __init__(self, arguments: Arguments, config: dict[str, Any], given_keys: Collection[str] = ()) -> None:
-        self.warnings: list[str] = []
+        self.shown_notes: list[str] = []  # such as warnings; they are on the console, and a RUN repeats them
         warnings.showwarning = self._show_warning  # here, since a job may run in a process of its own
         silence_parsers()
         self.arguments, self.config, self.given_keys = arguments, config, given_keys
@@ -126,8 +126,8 @@ class Job:
         return digest(self.device.type, kernels_for(self.device), added_code())
 
     def _show_warning(self, message: Warning | str, *_: Any, **__: Any) -> None:
-        """One line, once. The run's notes repeat it."""
+        """One line, once."""
         line = " ".join(str(message).split())
-        if line not in self.warnings:
-            self.warnings.append(line)
+        if line not in self.shown_notes:
+            self.shown_notes.append(line)
             print(line, file=sys.stderr)

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from ccm_gpu.classifier.inputs import meant_targets
 from ccm_gpu.classifier.migration import Header
 from ccm_gpu.classifier.model import Model
 from ccm_gpu.classifier.storage import MODEL_FILE, flatten, load_model, restore
@@ -21,8 +22,8 @@ from ccm_gpu.errors import NoPicture, UserError, require, summarised
 from ccm_gpu.features.extractor import STREAMED_AT_ONCE, Described, Problems
 from ccm_gpu.runtime.progress import progress_bar, timed
 from ccm_gpu.runtime.rows import Arrays
-from ccm_gpu.workflows.cluster import map_shards
 from ccm_gpu.workflows.job import Job
+from ccm_gpu.workflows.shards import map_shards
 
 Work = Callable[[Model, Described], Any]  # such as Model.assess
 
@@ -49,14 +50,9 @@ def open_model(job: Job) -> Model:
 def with_targets(model: Model, names: Sequence[str]) -> Model:
     """The model for the targets that `--label` names: by their own names, or else all of them in their order."""
     targets = {target.name: target for target in model.targets}
-    if names and set(names) <= targets.keys():
-        return replace(model, targets=[targets[name] for name in names])
-    in_order = all(name == own or name not in targets for name, own in zip(names, targets, strict=False))
-    require(
-        len(names) in (0, len(targets)) and in_order,
-        f"--label must name some of the model's targets: {', '.join(targets)}",
-    )
-    return model
+    meant = meant_targets(names or [*targets], [*targets])
+    require(meant, f"--label must name some of the model's targets: {', '.join(targets)}")
+    return replace(model, targets=[targets[name] for name in meant])
 
 
 def stream(

@@ -9,10 +9,11 @@ import time
 
 import pytest
 
-from ccm_gpu.cli import launch, main
+from ccm_gpu.cli import main, multirun
 from ccm_gpu.errors import UserError
 from ccm_gpu.workflows import cluster
 from ccm_gpu.workflows.job import RunSettings
+from ccm_gpu.workflows.shards import map_shards
 
 QUICK = ["method=nctu1", "tune=false"]
 HEAD = """
@@ -56,7 +57,7 @@ def test_the_cluster_refuses_another_token():
 
 def test_overlapping_jobs_get_different_gpus(few_phantoms, tmp_path, monkeypatch):
     cluster.connect(show_worker_logs=False)  # as the tests of shards below would, had they come first
-    crossval = launch.WRITE_A_RUN["crossval"]
+    crossval = multirun.workflow("crossval")
 
     def meet(job):
         (tmp_path / f"{job.method.seed}.gpu").write_text(os.environ["CUDA_VISIBLE_DEVICES"])
@@ -66,7 +67,7 @@ def test_overlapping_jobs_get_different_gpus(few_phantoms, tmp_path, monkeypatch
             time.sleep(0.1)
         raise UserError("ran alone")
 
-    monkeypatch.setitem(launch.WRITE_A_RUN, "crossval", meet)
+    monkeypatch.setattr(multirun, "workflow", lambda _: meet)
     words = ["-m", *QUICK, "seed=1,2", "hydra/launcher=ray"]
     assert main(["crossval", str(few_phantoms), "--out", str(tmp_path / "run"), *words]) == 0
     assert sorted(path.read_text() for path in tmp_path.glob("*.gpu")) == ["8", "9"]
@@ -79,7 +80,7 @@ def test_shards_get_one_gpu_each_and_outlive_a_killed_worker_quietly(tmp_path, c
             os.kill(os.getpid(), signal.SIGKILL)
         return os.environ["CUDA_VISIBLE_DEVICES"]
 
-    gpus = list(cluster.map_shards(RunSettings(shards=3), gpu, range(6)))  # one shard more than there are GPUs
+    gpus = list(map_shards(RunSettings(shards=3), gpu, range(6)))  # one shard more than there are GPUs
     assert len(gpus) == 6
     assert set(gpus) == {"8", "9"}
     assert (tmp_path / "killed").exists()

@@ -13,10 +13,11 @@ from pathlib import Path
 import pytest
 import torch
 
-from ccm_gpu.cli import launch, main
+from ccm_gpu.cli import main, multirun
 from ccm_gpu.errors import UserError
 from ccm_gpu.workflows import cluster
 from ccm_gpu.workflows.job import RunSettings
+from ccm_gpu.workflows.shards import map_shards
 
 QUICK = ["method=nctu1", "tune=false", "device=cpu"]
 HOME = os.environ.get("HOME")
@@ -39,7 +40,7 @@ def test_same_table_although_a_job_kills_its_workers(few_phantoms, tmp_path, mon
     sweep = ["crossval", str(few_phantoms), "-m", *QUICK, "svm.C=0.1,1,10", "--out"]
     assert main([*sweep, str(tmp_path / "plain")]) == 0
     run, started, poison = tmp_path / "é,${x}", tmp_path / "started", tmp_path / "poison"
-    crossval = launch.WRITE_A_RUN["crossval"]
+    crossval = multirun.workflow("crossval")
 
     def mortal(job):
         with started.open("a") as log:
@@ -48,7 +49,7 @@ def test_same_table_although_a_job_kills_its_workers(few_phantoms, tmp_path, mon
             os.kill(os.getpid(), signal.SIGKILL)
         return crossval(job)
 
-    monkeypatch.setitem(launch.WRITE_A_RUN, "crossval", mortal)
+    monkeypatch.setattr(multirun, "workflow", lambda _: mortal)
     poison.touch()
     assert main([*sweep, str(run), "hydra/launcher=ray"]) == 1
     assert "1 of 3 jobs did not finish" in capsys.readouterr().err
@@ -82,7 +83,7 @@ def test_shards_keep_order_read_little_ahead_and_pass_errors_on():
 
     results = []
     with pytest.raises(UserError, match=r"^10\.png: is no image$"):
-        for result in cluster.map_shards(RunSettings(shards=2), Work(), chunks()):
+        for result in map_shards(RunSettings(shards=2), Work(), chunks()):
             results.append(result)
             assert len(drawn) - len(results) < 4
     numbers, calls, processes, threads, homes = zip(*results, strict=True)

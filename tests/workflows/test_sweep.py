@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 
-from ccm_gpu.cli import launch, main
+from ccm_gpu.cli import main, multirun
 from ccm_gpu.features.extractor import Reader
 from ccm_gpu.runtime.cache import passing_store
 
@@ -57,7 +57,7 @@ def test_a_failed_job_is_reported_and_the_rest_go_on(few_phantoms, tmp_path, cap
 
 
 def test_repeating_an_interrupted_sweep_runs_only_what_is_missing(few_phantoms, tmp_path, monkeypatch):
-    started, crossval = [], launch.WRITE_A_RUN["crossval"]
+    started, crossval = [], multirun.workflow("crossval")
 
     def interrupted_once(job):
         started.append(job.method.seed)
@@ -65,7 +65,7 @@ def test_repeating_an_interrupted_sweep_runs_only_what_is_missing(few_phantoms, 
             raise KeyboardInterrupt
         return crossval(job)
 
-    monkeypatch.setitem(launch.WRITE_A_RUN, "crossval", interrupted_once)
+    monkeypatch.setattr(multirun, "workflow", lambda _: interrupted_once)
     assert sweep(few_phantoms, tmp_path / "run", "seed=1,2,3") == 130
     assert sweep(few_phantoms, tmp_path / "run", "seed=1,2,3") == 0
     assert started == [1, 2, 2, 3]

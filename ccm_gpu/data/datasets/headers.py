@@ -7,7 +7,6 @@ from typing import NamedTuple
 from ccm_gpu.data.datasets.labels import Value, whole_label
 from ccm_gpu.data.images.discovery import has_picture_suffix
 from ccm_gpu.errors import UserError
-from ccm_gpu.runtime.threads import parallel_map
 
 PATIENT_TAG = "PatientID"
 
@@ -39,6 +38,6 @@ def read_headers(
         whose = "+".join(one.text for one in ids if one.text)
         return Header(tuple(map(whole_label, targets)), whose, study.text, modality.text)
 
-    results = dict(zip(files, parallel_map(read, files), strict=True))
+    results = {file: read(file) for file in files}  # Parsing holds the GIL, so threads would only slow it.
     headers = {file: result for file, result in results.items() if isinstance(result, Header)}
     return headers, {file: result for file, result in results.items() if isinstance(result, UserError)}

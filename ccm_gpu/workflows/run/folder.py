@@ -15,18 +15,19 @@ from ccm_gpu.workflows.job import Arguments
 METRICS_FILE = "metrics.json"  # moved in last, so it marks a finished run
 SWEEP_FILE = "sweep.json"
 LOCK_FILE = ".ccm-gpu.lock"  # exists only while files are moved in
-CONFIG_FILE, PREDICTIONS_FILE = "config.yaml", "predictions.csv"
+CONFIG_FILE, REPORT_FILE = "config.yaml", "report.html"
+PREDICTIONS_FILE, PROBABILITIES_FILE = "predictions.csv", "probabilities.csv"
 RUN_FILES = (
     METRICS_FILE,
     CONFIG_FILE,
     PREDICTIONS_FILE,
-    "probabilities.csv",
+    PROBABILITIES_FILE,
     "suspects.csv",
     "suspects.xlsx",
     "findings.csv",
     ARCHIVE_FILE,
     AXES_FILE,
-    "report.html",
+    REPORT_FILE,
     MODEL_FILE,
 )
 

@@ -2,7 +2,7 @@
 
 import json
 import platform
-import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,7 +10,9 @@ import numpy as np
 import torch
 import yaml
 
-from ccm_gpu.data.output import printable, write_csv
+from ccm_gpu.data.faults import parsing, reading
+from ccm_gpu.data.output import printable
+from ccm_gpu.errors import UserError
 from ccm_gpu.learning.metrics import risk_coverage
 from ccm_gpu.ops.backend import kernels_for
 from ccm_gpu.report.page import Card, Section, render_page
@@ -18,10 +20,12 @@ from ccm_gpu.runtime.cache import library_versions
 from ccm_gpu.runtime.progress import seconds_by_stage, timed
 from ccm_gpu.version import __version__
 from ccm_gpu.workflows.job import Job
-from ccm_gpu.workflows.run.figures import Figures, by_target, figure_notes, run_figures, summary
-from ccm_gpu.workflows.run.folder import CONFIG_FILE, METRICS_FILE, PREDICTIONS_FILE
+from ccm_gpu.workflows.run.figures import Figures, by_target, run_figures
+from ccm_gpu.workflows.run.folder import CONFIG_FILE, METRICS_FILE, REPORT_FILE
 from ccm_gpu.workflows.run.outcome import Outcome, Result
-from ccm_gpu.workflows.run.predictions import Look, column_name, prediction_columns, unfamiliar_set_notes
+from ccm_gpu.workflows.run.predictions import Look, unfamiliar_set_notes
+from ccm_gpu.workflows.run.sentences import figure_notes
+from ccm_gpu.workflows.run.tables import write_predictions
 
 N_CARDS = 24
 
@@ -49,18 +53,18 @@ def write_results(job: Job, folder: Path, outcome: Outcome) -> Figures:
         "device": str(device),
         "device_name": torch.cuda.get_device_name(device) if device.type == "cuda" else "cpu",
         "kernels": kernels_for(device),
-        "notes": [*map(printable, [*notes, *job.warnings])],
+        "notes": [*map(printable, [*notes, *job.shown_notes])],
         "seconds": seconds_by_stage(),
     }
     config = config_text(job.config | outcome.method.to_config())
 
     with timed("report"):
-        _write_predictions(job, folder, outcome)
+        write_predictions(job, folder, outcome)
         named = zip(by_target(metrics).items(), outcome.results, strict=True)
         sections = [_section(job, outcome, name, own, result) for (name, own), result in named]
         title = f"ccm-gpu {job.arguments.command}"
         page = render_page(title=title, metrics=metrics, config=config, sections=sections, findings=outcome.findings)
-        (folder / "report.html").write_text(page, encoding="utf-8")
+        (folder / REPORT_FILE).write_text(page, encoding="utf-8")
         (folder / CONFIG_FILE).write_text(config, encoding="utf-8")
     metrics |= {"seconds": seconds_by_stage()} | record
     (folder / METRICS_FILE).write_text(json.dumps(metrics, indent=2) + "\n")
@@ -74,36 +78,14 @@ def _look_figures(looks: list[Look]) -> Figures:
 
 def _replay_notes(job: Job, record: Figures) -> list[str]:
     """Why a run with an earlier one's settings may not repeat its figures."""
-    if not (job.arguments.config and (file := job.arguments.config.with_name(METRICS_FILE)).is_file()):
-        return []
-    earlier = json.loads(file.read_text())
     what = {"data_digest": "images, labels, groups or folds", "versions": "versions of the software"}
-    changed = [name for key, name in what.items() if earlier.get(key, record[key]) != record[key]]
-    return [f"The {name} differ from those of the run in {file.parent}." for name in changed]
-
-
-def _write_predictions(job: Job, folder: Path, outcome: Outcome) -> None:
-    names, n_targets = outcome.data.names, len(outcome.results)
-    columns: dict[str, Any] = {"path": names}
-    for result in outcome.results:
-        fields = prediction_columns(result.classes, bool(result.truth.separator), job.settings.review.target_error)
-        own = {field: [getattr(one, field) for one in result.predictions] for field in fields}
-        for name in (*fields[:2], "label", *fields[2:]):
-            columns[column_name(name, result.name, n_targets)] = own.get(name, result.truth.cells)
-    columns["fold"] = outcome.folds or [None] * len(names)
-    is_scored = any(outcome.data.labels)
-    columns["group"] = outcome.grouping.groups.tolist() if is_scored else [None] * len(names)
-    for name in Look._fields:
-        columns[name] = [getattr(look, name) for look in outcome.looks] or [None] * len(names)
-    write_csv(folder / PREDICTIONS_FILE, list(columns), zip(*columns.values(), strict=True))
-
-    tables = {result.name: result.probabilities for result in outcome.results if result.probabilities is not None}
-    if tables:
-        results = [one for one in outcome.results if one.name in tables]
-        header = [column_name(label, one.name, n_targets) for one in results for label in one.classes]
-        values = torch.cat([*tables.values()], dim=1).double().round(decimals=6).numpy()
-        rows = ([name, *row.tolist()] for name, row in zip(names, values, strict=True))
-        write_csv(folder / "probabilities.csv", ["path", *header], rows)
+    if job.arguments.config:
+        file = job.arguments.config.with_name(METRICS_FILE)
+        with suppress(UserError), reading(file, "is damaged"), parsing():  # a config needs no run beside it
+            earlier = json.loads(file.read_bytes())
+            changed = [name for key, name in what.items() if earlier.get(key, record[key]) != record[key]]
+            return [f"The {name} differ from those of the run in {file.parent}." for name in changed]
+    return []
 
 
 def _section(job: Job, outcome: Outcome, name: str, figures: Figures, result: Result) -> Section:
@@ -136,11 +118,3 @@ def _section(job: Job, outcome: Outcome, name: str, figures: Figures, result: Re
         else f"Most suspect labels{name and ': '}{name}",
         gallery=cards,
     )
-
-
-def announce(job: Job, metrics: Figures) -> None:
-    for note in metrics["notes"]:
-        if note not in job.warnings:  # those were shown as they came
-            print(note, file=sys.stderr)
-    print(summary(metrics))
-    print(printable(f"Report: {job.arguments.out}/report.html"), file=sys.stderr)
