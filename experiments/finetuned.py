@@ -8,7 +8,6 @@ Labels, folds and groups come from RUN's predictions.csv, and DATA only supplies
 """
 
 import argparse
-import csv
 import json
 import sys
 from collections.abc import Sequence
@@ -23,6 +22,8 @@ from torch.nn import functional
 
 from ccm_gpu.data.datasets.dataset import load_dataset
 from ccm_gpu.data.datasets.listing import Selection
+from ccm_gpu.data.datasets.tables import read_table
+from ccm_gpu.data.faults import reading
 from ccm_gpu.data.images.reader import ImageSource, load_scaled
 from ccm_gpu.data.output import printable, unguard, write_csv
 from ccm_gpu.errors import UserError, require
@@ -66,14 +67,13 @@ def parse(words: Sequence[str] | None) -> argparse.Namespace:
 
 
 def read_rows(run: Path) -> list[Row]:
-    table = run / "predictions.csv"
-    require(table.is_file(), f"{run}: holds no predictions.csv; give the folder of a finished crossval")
-    with table.open(encoding="utf-8-sig", newline="") as file:
-        reader = csv.DictReader(file, restval="")
-        missing = [name for name in Row._fields if name not in (reader.fieldnames or ())]
-        require(not missing, f"{table}: lacks the columns {', '.join(missing)}; give a crossval of one target")
-        rows = [Row(*(unguard(cells[name]) for name in Row._fields)) for cells in reader]
-    require(any(row.label and row.fold for row in rows), f"{table}: has no labelled image in a fold")
+    file = run / "predictions.csv"
+    with reading(file, "is no table of predictions; give the folder of a finished crossval"):
+        expected = f"the columns {', '.join(Row._fields)}"
+        table = read_table(file, set(Row._fields).issubset, expected, "give a crossval of one target")
+        indices = [*map(table.columns.index, Row._fields)]
+        rows = [Row(*(unguard(cells[index]) for index in indices)) for _, cells in table.rows]
+        require(any(row.label and row.fold for row in rows), "has no labelled image in a fold")
     return rows
 
 

@@ -1,7 +1,6 @@
 """Write tables that a spreadsheet shows as text, and that `load_dataset` reads back exactly."""
 
 import csv
-import os
 import re
 import shutil
 import tempfile
@@ -16,6 +15,7 @@ _NEEDS_GUARD = re.compile(r"(?!-\d+(\.\d+)?\Z)'*[\s=+@-]")
 _UNWRITABLE = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff]")
 _ESCAPED = re.compile(r"\\u(00[01][0-9a-f]|dc[89a-f][0-9a-f])")
 _TEXT_FORMAT = "@"
+_NO_TEXT = (float, int, type(None))
 
 
 def write_rows(stream: TextIO, columns: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
@@ -85,7 +85,7 @@ def restore_bytes(name: str) -> str:
 
 
 def _guard(cell: object) -> object:
-    if not isinstance(cell, str | os.PathLike):
+    if isinstance(cell, _NO_TEXT):
         return cell
     text = printable(str(cell))
     return f"'{text}" if _NEEDS_GUARD.match(text) else text

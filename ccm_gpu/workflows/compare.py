@@ -1,6 +1,5 @@
 """The command `compare`: each run against the first, image by image."""
 
-import csv
 import re
 import sys
 from pathlib import Path
@@ -10,22 +9,24 @@ import numpy as np
 import torch
 
 from ccm_gpu.data.datasets.labels import label_key
-from ccm_gpu.data.faults import parsing, reading
+from ccm_gpu.data.datasets.tables import cell_text, read_table
+from ccm_gpu.data.faults import reading
 from ccm_gpu.data.output import write_rows
 from ccm_gpu.errors import require
-from ccm_gpu.features.copies import components, first_equal
 from ccm_gpu.learning.metrics import paired_difference
+from ccm_gpu.learning.splits import linked_groups
 from ccm_gpu.workflows.job import Arguments
 from ccm_gpu.workflows.run.folder import PREDICTIONS_FILE, SWEEP_FILE
 
 LEAST_SHARED = 0.95  # of each run's images; a few may be missing where one run skipped a file
 COLUMNS = ("run", "target", "n_images", "error_rate", "baseline_error_rate", "difference", "low", "high", "p_value")
+_PREDICTED = re.compile(r"predicted(?::(.+))?", re.IGNORECASE)  # with the name of one of several targets
 
 
 class _Image(NamedTuple):
-    label: list[str]
+    label: str
     is_wrong: bool
-    group: str  # empty if the run did not record it
+    group: str | None  # None if the run did not record it
 
 
 def compare(arguments: Arguments) -> None:
@@ -47,20 +48,29 @@ def _read_run(run: Path) -> dict[str, dict[str, _Image]]:
     """The scored images by target and path."""
     require(not (run / SWEEP_FILE).exists(), f"{run}: is a sweep; name the folders of its jobs")
     file = run / PREDICTIONS_FILE if run.is_dir() else run
-    with reading(file, "is no table of predictions; name a RUN folder"), parsing():
-        with file.open(encoding="utf-8-sig", newline="") as stream:
-            rows = list(csv.DictReader(stream))
-        suffixes = [name.removeprefix("predicted") for row in rows[:1] for name in row if name.startswith("predicted")]
-        targets = {
-            suffix[1:]: {
-                row["path"]: _Image(_words(label), label != row[f"predicted{suffix}"], row.get("group", ""))
-                for row in rows
-                if (label := row[f"label{suffix}"])
+    with reading(file, "is no table of predictions; name a RUN folder"):
+        table = read_table(file, _is_header, "the columns 'path' and 'predicted'", "name a RUN folder")
+        rows = [cells for _, cells in table.rows]
+
+        def column(name: str) -> list[str]:
+            index = table.find(name)
+            return [""] * len(rows) if index is None else [cell_text(cells[index]) for cells in rows]
+
+        paths, groups, targets = column("path"), column("group"), {}
+        for title in filter(None, map(_PREDICTED.fullmatch, map(cell_text, table.header))):
+            name = title[1] or ""
+            own = (column(f"{field}:{name}" if name else field) for field in ("label", "predicted", "confidence"))
+            targets[name] = {
+                path: _Image(label, label_key(label) != label_key(predicted), group or None)
+                for path, group, label, predicted, confidence in zip(paths, groups, *own, strict=True)
+                if label and (predicted or confidence)  # An audit withholds some predictions, and scores none of those.
             }
-            for suffix in suffixes
-        }
         require(any(targets.values()), "scores no image; compare runs of crossval, evaluate, or train with --test")
     return {name: images for name, images in targets.items() if images}
+
+
+def _is_header(columns: list[str]) -> bool:
+    return "path" in columns and any(map(_PREDICTED.fullmatch, columns))
 
 
 def _words(label: str) -> list[str]:
@@ -73,7 +83,8 @@ def _words(label: str) -> list[str]:
 
 
 def _have_equal_labels(first: dict[str, _Image], second: dict[str, _Image]) -> bool:
-    return all(image.label == second[path].label for path, image in first.items() if path in second)
+    pairs = {(image.label, second[path].label) for path, image in first.items() if path in second}
+    return all(_words(one) == _words(other) for one, other in pairs)
 
 
 def _compared(baseline: Path, run: Path, first: dict[str, _Image], second: dict[str, _Image]) -> tuple:
@@ -87,10 +98,10 @@ def _compared(baseline: Path, run: Path, first: dict[str, _Image], second: dict[
         print(f"{counts}, and only those are compared.", file=sys.stderr)
     if not any(images[path].group for images in (first, second) for path in paths):
         print(f"Neither {baseline} nor {run} records patients, so each image counts as one.", file=sys.stderr)
-    rows = torch.arange(len(paths))
-    linked = [first_equal(np.array([images[path].group or path for path in paths])) for images in (first, second)]
-    groups = components(len(paths), torch.stack([rows.repeat(2), torch.cat(linked)])).numpy()
+    groups = torch.arange(len(paths))
+    for images in (first, second):
+        groups = linked_groups(groups, [images[path].group for path in paths])
     before, after = (np.array([images[path].is_wrong for path in paths]) for images in (first, second))
-    *interval, p_value = paired_difference(before, after, groups)
+    *interval, p_value = paired_difference(before, after, groups.numpy())
     rates = (after.mean(), before.mean(), after.mean() - before.mean(), *interval)
     return len(paths), *(round(float(rate), 6) for rate in rates), float(f"{p_value:.3g}")

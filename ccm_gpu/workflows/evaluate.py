@@ -1,12 +1,13 @@
 """The command `evaluate`, and the outcome of a model on test images, which `train` reports too."""
 
+from collections import Counter
 from dataclasses import replace
 
 import torch
 
 from ccm_gpu.classifier.model import Assessment, Model
 from ccm_gpu.data.datasets.dataset import Column, Dataset
-from ccm_gpu.data.datasets.labels import label_key
+from ccm_gpu.data.datasets.labels import id_key, label_key
 from ccm_gpu.learning.target import Target
 from ccm_gpu.runtime.rows import Rows
 from ccm_gpu.workflows.digests import data_digest
@@ -69,9 +70,13 @@ def results_on(job: Job, model: Model, data: Dataset, assessment: Assessment) ->
 
 
 def _in_terms_of(target: Target, column: Column) -> Column:
-    """A label is one of the target's if it has the same DICOM code, or differs only by case or padding."""
+    """A label is one of the target's if it has the same DICOM code, or is another spelling of it."""
     by_key = {label_key(text): label for text, label in (*target.synonyms.items(), *((x, x) for x in target.classes))}
-    names = {label: by_key.get(label_key(label), label) for label in column.classes}
+    # A spreadsheet makes 1 of 01, and pandas makes 1.0. That is undone where only one class can be meant.
+    absent = set(target.classes) - set(column.classes)
+    n_spellings = Counter(map(id_key, target.classes))
+    by_number = {id_key(label): label for label in absent if n_spellings[id_key(label)] == 1}
+    names = {label: by_key.get(label_key(label)) or by_number.get(id_key(label), label) for label in column.classes}
     names |= {label: by_key[label_key(text)] for text, label in column.synonyms.items() if label_key(text) in by_key}
     names |= {label: label for label in target.classes}
     cells = [labels and target.separator.join(sorted({names[x] for x in labels})) for labels in column.sets]

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from ccm_gpu.curation.archive import ARCHIVE_FILE
 from ccm_gpu.data.datasets.dataset import Column, Dataset, load_dataset
-from ccm_gpu.data.datasets.listing import LeftOut, Need
+from ccm_gpu.data.datasets.listing import LeftOut, Need, Selection
 from ccm_gpu.data.images.reader import check_image
 from ccm_gpu.errors import MOST_SHOWN, BlankImage, NoPicture, UserError, require, summarised
 from ccm_gpu.features.extractor import Problems
@@ -49,10 +49,10 @@ def list_data(
 
 def list_images(selection: Arguments, path: Path) -> Dataset:
     """List the images of any folder or table. Labels are not read: the one target, `label`, has none."""
-    return _listed(path, replace(selection, labels=(), label_separator=None), None, Need.IGNORED)
+    return _listed(path, Selection(path_column=selection.path_column, images=selection.images), None, Need.IGNORED)
 
 
-def _listed(path: Path, selection: Arguments, split: str | None, need: Need) -> Dataset:
+def _listed(path: Path, selection: Selection, split: str | None, need: Need) -> Dataset:
     if not os.path.isfile(path / ARCHIVE_FILE):  # noqa: PTH113 (Path's raises on an overlong name)
         return load_dataset(path, selection, split, need)
     data = reviewed_dataset(path)

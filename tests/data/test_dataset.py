@@ -29,6 +29,7 @@ def test_class_folders(tmp_path, monkeypatch):
     assert dataset.notes == [
         "Files left out because they are not images: 1.",
         "Images left out because they are in no class folder: 1.",
+        "'01' and '1' count as two classes; if they are one, write them alike.",
     ]
 
 
@@ -37,6 +38,7 @@ def test_class_folders(tmp_path, monkeypatch):
     [
         (["notes.txt"], None, "holds no images"),
         (["a.png"], None, "no class folders"),
+        (["images/a.png", "test/b.png"], None, "holds the set 'test'"),
         (["train/hand/a.png", "test/hand/b.png"], None, "name one of its folders"),
         (["train/hand/a.png", "test/b.png"], None, "name one of its folders"),
         (["stage_2_train_images/a.png", "stage_2_test_images/b.png"], None, "name one of its folders"),
@@ -59,9 +61,18 @@ def test_folders_that_are_refused(tmp_path, names, label, cause):
         load_dataset(tmp_path, Selection([label] if label else ()))
 
 
-def test_numbered_classes_and_a_class_called_test_are_classes(tmp_path):
-    touch(tmp_path, "test/a.png", *(f"{label}/{n}.png" for label in range(12) for n in range(5)))
-    assert len(set(load_dataset(tmp_path).labels)) == 13
+def test_numbered_classes_and_those_that_only_sound_like_sets_are_classes(tmp_path):
+    touch(tmp_path, "stress test/a.png", "valid/a.png", *(f"{label}/{n}.png" for label in range(12) for n in range(5)))
+    assert len(set(load_dataset(tmp_path).labels)) == 14
+
+
+@pytest.mark.parametrize("aside", ["test", "test/hand", "Test_Images", "val2", "unlabelled"])
+def test_another_set_beside_the_class_folders_is_no_class(tmp_path, aside):
+    touch(tmp_path, "foot/1.png", "hand/2.png", f"{aside}/3.png")
+    dataset = load_dataset(tmp_path)
+    assert dataset.labels == ["foot", "hand"] and "rename it if it is a class" in dataset.notes[0]
+    audited = load_dataset(tmp_path, need=Need.OPTIONAL)
+    assert dict(zip(audited.names, audited.labels, strict=True))[f"{aside}/3.png"] is None
 
 
 def test_folders_that_each_hold_one_patient_are_no_classes_to_learn(tmp_path, write_dicom, picture):

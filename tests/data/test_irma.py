@@ -11,6 +11,7 @@ LINE_STYLES = [
     lambda code: "\t" * (len(code) - 1) + f"[{code}] a name",
     lambda code: "  " * (len(code) - 1) + f"[{code[-1]}] a name",
     lambda code: f"{code};a name",
+    lambda code: f'"{code}","a name"',
 ]
 
 

@@ -88,6 +88,32 @@ def test_spellings_and_repeats_are_merged_and_noted(load):
     ]
 
 
+def test_a_merged_cell_holds_for_all_its_rows(tmp_path):
+    workbook = openpyxl.Workbook()
+    rows = [["path", "label", "patient", "fold", "size"], [None, None, None, None, "mm"], ["im/a.png", "01", "p1", 0]]
+    for row in [["Title"], *rows, ["im/é b.png", 1], ["im/c.png", "NA", "p2", 1]]:
+        workbook.active.append(row)
+    for cells in ("A1:E1", "A2:A3", "B2:B3", "C2:C3", "D2:D3", "C4:C5", "D4:D5"):
+        workbook.active.merge_cells(cells)
+    workbook.save(tmp_path / "labels.xlsx")
+    assert_is_clean(load_dataset(tmp_path / "labels.xlsx"), tmp_path)
+
+
+@pytest.mark.parametrize("spelt", ["01017", "1017.0", "1017,00", "1,017", "1.017", "1\u202f017", "1'017"])
+def test_a_number_is_one_id_however_it_is_written(tmp_path, load, spelt):
+    for name in ("1017.png", "2.png", "3.png"):
+        (tmp_path / name).touch()
+    dataset = load(f"id;label;patient;fold\n2;x;1017;1017\n{spelt};y;{spelt};{spelt}\n3;y;#REF!;0\n")
+    assert [image.name for image in dataset.images] == ["2.png", "1017.png", "3.png"]
+    assert (dataset.patients.ids, dataset.folds) == (["1017", "1017", None], ["1017", "1017", "0"])
+
+
+def test_a_full_stop_makes_no_class_but_numbers_stay_text(load):
+    dataset = load("path,label\na,hand\nb,hand\nc,Hand.\nd,812\ne,812.0\n")
+    assert dataset.labels == ["hand", "hand", "hand", "812", "812.0"]
+    assert "'812' and '812.0' count as two classes" in dataset.notes[-1]
+
+
 def test_a_gzipped_table_with_empty_labels(tmp_path, load):
     assert_is_clean(load(gzip.compress(CLEAN.encode()), "labels.csv.gz"), tmp_path)
     assert load("path,label\na,x\nb,\nc\n").labels == ["x", None, None]
@@ -126,6 +152,7 @@ def test_subset(load):
         ("title\npath,label\n\na,\n", "lists no image with a class"),
         ("path,label\n,x\n", "row 2 has no usable 'path'"),
         ("path,label\na,#N/A\n", "row 2 has the spreadsheet error"),
+        ("path,label,patient\na,x,1.23457E+11\n", "row 2 has an id that a spreadsheet has rounded"),
         ("path,label\na,hand, left\n", "row 2 has more cells"),
         ('path,label,note\na,x,"5 inch\nb,y,\n', "row 2 has a stray quote"),
         ("path,label\na,x\nb,x\n./a,y\n", "rows 2 and 4 list ./a with a different label"),

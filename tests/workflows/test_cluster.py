@@ -96,11 +96,12 @@ def test_every_gpu_gets_a_worker(machines, device, n_cpu_workers, cores, gpus, n
     assert cluster.worker_resources(device, n_cpu_workers) == ({"num_cpus": cores, "num_gpus": gpus}, n_fit)
 
 
-def test_a_single_run_imports_no_launcher_library():
-    script = "import sys, ccm_gpu.cli.launch as launch; launch.compose([]); print(*sys.modules)"
+def test_training_and_predicting_start_without_the_libraries_of_other_work():
+    imports = "import sys, ccm_gpu.cli.launch as launch, ccm_gpu.workflows.train, ccm_gpu.workflows.predict"
+    script = f"{imports}; launch.compose([]); print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     assert "hydra" in modules
-    assert not {"ray", "boto3", "submitit"} & set(modules)
+    assert not {"ray", "boto3", "submitit", "pydicom", "sklearn", "pandas", "matplotlib", "flask"} & set(modules)
 
 
 @needs_slurm

@@ -1,6 +1,5 @@
 """Sets whose labels are arbitrary but equal within a patient or among copies, so that only a leak can learn them."""
 
-import csv
 import json
 
 import numpy as np
@@ -15,12 +14,6 @@ def exposure(patient, number):
     coarse = np.random.default_rng(patient).uniform(40, 210, (8, 8))
     coarse += np.random.default_rng([patient, number]).uniform(-40, 40, (8, 8))
     return Image.fromarray(coarse.astype(np.uint8)).resize((96, 96), Image.Resampling.BICUBIC)
-
-
-def write_table(path, header, rows):
-    with path.open("w", newline="") as file:
-        csv.writer(file).writerows([header.split(","), *rows])
-    return path
 
 
 def write_header(path, image, **tags):
@@ -53,7 +46,7 @@ def run(run_cli, tmp_path):
     return run
 
 
-def test_every_run_says_how_it_grouped(run, visits, tmp_path):
+def test_every_run_says_how_it_grouped(run, visits, tmp_path, write_table):
     by_column = run("crossval", write_table(tmp_path / "a.csv", "path,label,Patient ID", visits))
     assert by_column["grouping"] == {"by": "the column 'patient id'", "n_groups": 40, "n_copies": 0, "largest": 3}
     bare = write_table(tmp_path / "b.csv", "path,label", [row[:2] for row in visits])
@@ -66,7 +59,7 @@ def test_every_run_says_how_it_grouped(run, visits, tmp_path):
     assert run("evaluate", tmp_path / "model", tmp_path / "a.csv")["grouping"]["n_groups"] == 40
 
 
-def test_a_group_too_large_for_a_fold_is_named(run, visits, tmp_path):
+def test_a_group_too_large_for_a_fold_is_named(run, visits, tmp_path, write_table):
     rows = [(name, label, "big" if patient >= 10 else patient) for name, label, patient in visits]
     metrics = run("crossval", write_table(tmp_path / "a.csv", "path,label,patient", rows))
     assert "patient10_0.png holds 90 of the 120 images" in metrics["err"] and metrics["grouping"]["largest"] == 90
@@ -80,7 +73,7 @@ def with_copies(visits, tmp_path):
     return originals, [(f"{name}.jpg", label) for name, label in originals]
 
 
-def test_copies_stay_together_even_where_the_fold_column_parts_them(run, run_cli, with_copies, tmp_path):
+def test_copies_stay_together_even_where_the_fold_column_parts_them(run, run_cli, with_copies, tmp_path, write_table):
     rows = [*with_copies[0], *with_copies[1]]
     metrics = run("crossval", write_table(tmp_path / "a.csv", "path,label", rows))
     assert metrics["error_rate"] > 0.25 and metrics["grouping"]["n_copies"] == 40
@@ -90,7 +83,7 @@ def test_copies_stay_together_even_where_the_fold_column_parts_them(run, run_cli
     assert "beside the fold column" in run_cli("crossval", table, "--out", tmp_path / "x", "data.folds=5")[2]
 
 
-def test_the_overlap_counts_copies_and_calls_unknown_patients_unknown(run, visits, with_copies, tmp_path):
+def test_the_overlap_counts_copies_and_calls_unknown_patients_unknown(run, visits, with_copies, tmp_path, write_table):
     training = write_table(tmp_path / "a.csv", "path,label", with_copies[0][:30])
     metrics = run("train", training, "--test", write_table(tmp_path / "b.csv", "path,label", with_copies[1][20:]))
     assert metrics["overlap"] == {"patients": None, "identical_images": 0, "copies": 10}
@@ -105,7 +98,7 @@ def test_the_overlap_counts_copies_and_calls_unknown_patients_unknown(run, visit
     assert shared_patients(tmp_path / "audit/suspects.csv", visits[59:]) is None
 
 
-def test_headers_tell_the_overlap_behind_an_audits_made_up_ids(run, tmp_path):
+def test_headers_tell_the_overlap_behind_an_audits_made_up_ids(run, tmp_path, write_table):
     for number in range(24):
         tags = {"PatientID": f"p{number // 2}", "ViewPosition": ("AP", "PA")[number % 2]}
         write_header(tmp_path / ("new" if number > 16 else "old") / str(number), exposure(number, 0), **tags)
@@ -124,7 +117,7 @@ def test_a_model_knows_its_codes_under_another_sites_meanings(run, tmp_path):
     assert run("evaluate", tmp_path / "model", tmp_path / "there", "--label", "ViewCodeSequence")["error_rate"] == 0
 
 
-def test_a_missed_review_target_is_told(run, tmp_path):
+def test_a_missed_review_target_is_told(run, tmp_path, write_table):
     for number in range(300):
         exposure(number % 2, number).save(tmp_path / f"{number}.png")
     training = write_table(tmp_path / "a.csv", "path,label", [(f"{n}.png", n % 2) for n in range(260)])
@@ -134,7 +127,7 @@ def test_a_missed_review_target_is_told(run, tmp_path):
     )
 
 
-def test_missing_files_get_one_line_and_other_faults_a_few(run_cli, visits, tmp_path):
+def test_missing_files_get_one_line_and_other_faults_a_few(run_cli, visits, tmp_path, write_table):
     table = write_table(tmp_path / "a.csv", "path,label", [(f"x/{n}.png", n % 2) for n in range(3000)])
     status, _, err = run_cli("crossval", table, "--out", tmp_path / "run")
     assert status == 1 and err.count("\n") == 1 and "3,000 of the 3,000" in err and "--images" in err

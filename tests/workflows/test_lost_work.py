@@ -97,6 +97,43 @@ def test_reports_are_passed_over_and_a_blank_image_is_a_problem(run_cli, model, 
     assert json.loads(Path("run/metrics.json").read_text())["n_images"] == 6
 
 
+def test_training_on_an_audit_does_not_replace_it(run_cli, table, tmp_path):
+    assert run_cli("audit", table, "--out", tmp_path, *QUICK)[0] == 0
+    before = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    status, _, err = run_cli("train", tmp_path, "--out", tmp_path, "--overwrite", *QUICK)
+    assert status == 1 and "is an input of this run" in err
+    assert {file: file.read_bytes() for file in tmp_path.iterdir()} == before
+
+
+def test_a_sweep_does_not_go_on_with_other_unlabelled_images(run_cli, table, archive):
+    words = ("train", table, "--out", "sweep", "-m", *QUICK, "--unlabelled")
+    assert run_cli(*words, archive / "a")[0] == 0 and "finished before" in run_cli(*words, archive / "a")[2]
+    assert "holds a sweep of other data" in run_cli(*words, archive / "b")[2]
+
+
+def test_the_labelled_tables_patient_column_is_not_sought_in_unlabelled_dicom(run_cli, table, tmp_path, textures):
+    file = pydicom.Dataset()
+    file.SOPClassUID = pydicom.uid.ComputedRadiographyImageStorage
+    file.set_pixel_data(textures[0][0], "MONOCHROME2", 8)
+    file.save_as(tmp_path / "1.dcm", enforce_file_format=True)
+    words = ("--patient", "patient", "--unlabelled", tmp_path, "--out", tmp_path / "run")
+    assert run_cli("train", table, *words, *QUICK)[0] == 0
+
+
+def test_labels_that_a_spreadsheet_took_for_numbers_are_still_the_models(run_cli, table, tmp_path):
+    def numbered(name, spelling):
+        text = table.read_text()
+        for number, label in enumerate(("stripes", "checks", "rings"), start=1):
+            text = text.replace(label, spelling.format(number))
+        (tmp_path / name).write_text(text)
+        return tmp_path / name
+
+    sets = (numbered("train.csv", "0{}"), "--test", numbered("test.csv", "{}.0"), "--images", table.parent)
+    assert run_cli("train", *sets, "--out", tmp_path / "run", *QUICK)[0] == 0
+    metrics = json.loads((tmp_path / "run/metrics.json").read_text())
+    assert metrics["error_rate"] == 0 and list(metrics["classes"]) == ["01", "02", "03"]
+
+
 def test_a_warning_is_one_line_and_a_note(run_cli, table, tmp_path, monkeypatch):
     monkeypatch.setattr(results, "kernels_for", lambda _: warnings.warn("Mind\nthis.", stacklevel=1) or "numba")
     _, _, err = run_cli("train", table, "--out", tmp_path, *QUICK)

@@ -109,6 +109,39 @@ def test_compare_pairs_the_images_and_counts_patients(run, run_cli, data, table)
         assert cause in run_cli("compare", first, run(cause, "crossval", *other, "method=nearest"))[2]
 
 
+@pytest.fixture
+def compared(run_cli, tmp_path):
+    def compare(*tables):
+        for number, text in enumerate(tables):
+            (tmp_path / f"{number}.csv").write_text(text)
+        status, out, err = run_cli("compare", tmp_path / "0.csv", tmp_path / "1.csv")
+        return err if status else rows_of(out)[0]
+
+    return compare
+
+
+PREDICTED = "path,predicted,confidence,label,group\na,x,0.9,x,0\nb,x,0.6,y,0\nc,y,0.8,y,2\nd,,,y,3\n"
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        PREDICTED.replace(",", ";").replace(".", ","),
+        PREDICTED.replace(",", "\t"),
+        "Results\n\n" + PREDICTED.replace("path,predicted", "Path,Predicted").replace(",", " , "),
+        PREDICTED.replace("0.9,x", "0.9,X"),
+    ],
+)
+def test_compare_reads_predictions_as_people_save_them_and_scores_no_withheld_one(compared, saved):
+    row = compared(PREDICTED, saved)
+    assert (row["n_images"], row["error_rate"], row["difference"]) == ("3", "0.333333", "0.0")
+
+
+@pytest.mark.parametrize("labels", [("-1", "1"), ("A+", "A-"), ("A+", "A"), ("1.5", "5.1")])
+def test_compare_tells_signs_apart(compared, labels):
+    assert "has other labels" in compared(*(PREDICTED.replace("y", label) for label in labels))
+
+
 def test_the_paired_test_against_scipy_and_by_enumeration():
     rng = np.random.default_rng(0)
     first, second = rng.random((2, 60)) < [[0.2], [0.4]]
@@ -142,6 +175,8 @@ def test_a_run_is_repeated_from_its_config(run, run_cli, data, table):
     assert (other["name"], other["seed"], "ccm" in other) == ("nearest", 3, False)
     assert "ccm" not in settings("predict")
     assert len(rows_of(run("sweep", *words, *config, "-m", "svm.C=1,10") / "sweep.csv")) == 2
+    (first / "metrics.json").write_text("cut sh")
+    assert metrics_of(run("despite", *words, *config))["error_rate"] == metrics["error_rate"]
     assert "holds no settings" in run_cli(*words, "--config", first / "report.html", "--out", first / "x")[2]
 
 

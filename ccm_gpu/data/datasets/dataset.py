@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -9,8 +10,8 @@ import numpy as np
 
 from ccm_gpu.data.datasets.folders import NAME_THE_LABELS, are_patient_folders, list_folder
 from ccm_gpu.data.datasets.label_table import list_table
-from ccm_gpu.data.datasets.labels import as_sets, likely_separator, merge_spellings, name_codes, tidy
-from ccm_gpu.data.datasets.listing import LeftOut, Listing, Need, Selection
+from ccm_gpu.data.datasets.labels import as_sets, equal_numbers, likely_separator, merge_spellings, name_codes, tidy
+from ccm_gpu.data.datasets.listing import NO_LABELLED_IMAGE, LeftOut, Listing, Need, Selection
 from ccm_gpu.data.datasets.medmnist import list_medmnist, unpack_listed
 from ccm_gpu.data.datasets.patients import Patients, find_patients
 from ccm_gpu.data.faults import reading
@@ -30,7 +31,7 @@ class Column(NamedTuple):
 
     @property
     def classes(self) -> list[str]:
-        return sorted({label for labels in self.sets for label in labels or ()})
+        return sorted({label for labels in self._replace(cells=[*{*self.cells}]).sets for label in labels or ()})
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,7 @@ class Dataset:
     used: frozenset[str] = frozenset()  # The fields of the Selection that applied.
     other_files: list[Path] = field(default_factory=list)  # Those of a folder that are no images by name or content.
 
-    @property
+    @cached_property
     def labels(self) -> list[str | None]:
         """Each image's known labels of all targets as one text, or None if it has none."""
         columns = (column.cells for column in self.targets.values())
@@ -92,10 +93,7 @@ def load_dataset(
             listing.drop_labels()
         entries = listing.entries
         targets = {name: _column(listing, n, selection.label_separator, need) for n, name in enumerate(listing.targets)}
-        require(
-            need is not Need.REQUIRED or any(any(column.cells) for column in targets.values()),
-            "lists no image with a class; add rows, or choose another column with --label",
-        )
+        require(need is not Need.REQUIRED or any(any(column.cells) for column in targets.values()), NO_LABELLED_IMAGE)
     return Dataset(
         images=[entry.image for entry in entries],
         names=[entry.name for entry in entries],
@@ -125,7 +123,8 @@ def _column(listing: Listing, number: int, separator: str | None, need: Need) ->
     values = [entry.labels[number] for entry in listing.entries]
     names = name_codes(values)
     meanings = {tidy(value.text): names[value.code] for value in values if value.code}
-    texts = [names.get(x.code) or meanings.get(tidy(x.text), tidy(x.text)) or None for x in values]
+    text_of = {x: names.get(x.code) or meanings.get(tidy(x.text), tidy(x.text)) or None for x in set(values)}
+    texts = [text_of[value] for value in values]
     if separator and any(separator in text for text in texts if text):
         name = listing.targets[number]
         require(
@@ -139,6 +138,8 @@ def _column(listing: Listing, number: int, separator: str | None, need: Need) ->
             notes.append(
                 f"{found[1]!r} counts as one class; if it is several labels, add --label-separator {found[0]!r}."
             )
+    if pair := equal_numbers(Column(cells, separator).classes):
+        notes.append(f"{pair[0]!r} and {pair[1]!r} count as two classes; if they are one, write them alike.")
     coded = {(label, value) for label, value in zip(cells, values, strict=True) if value.code and label}
     renamed = sorted({(label, tidy(value.text)) for label, value in coded})
     listing.notes += notes

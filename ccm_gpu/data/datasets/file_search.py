@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 
-from ccm_gpu.data.datasets.labels import label_key
+from ccm_gpu.data.datasets.labels import id_key, label_key
 from ccm_gpu.data.images.discovery import IMAGE_SUFFIXES, is_image, walk_files
 from ccm_gpu.data.output import printable, restore_bytes
 from ccm_gpu.errors import UserError, require
@@ -27,14 +27,15 @@ def locate_files(cells: Sequence[str], table_folder: Path, images: Path | None) 
     require(images is None or images.is_dir(), f"--images {images} is no folder; check the path")
     home = images.resolve() if images else table_folder
     written = [_as_path(home, cell) for cell in cells]
-    best: dict[str, Path] = {}
-    for found in _readings(sorted(set(written)), home, is_named=images is not None):
+    paths, best = sorted(set(written)), dict[str, str]()
+    for found in _readings(paths, home, is_named=images is not None):
         best = max(best, found, key=len)
-        if 2 * len(best) > len(set(written)):
+        if 2 * len(best) > len(paths):
             break
     literal = [_joined(home, path) for path in written]
-    files = [best.get(path, fallback) for path, fallback in zip(written, literal, strict=True)]
-    return files, None if files == literal else Path(os.path.commonpath({file.parent for file in best.values()}))
+    files = [*map(best.get, written, literal)]
+    found_in = None if files == literal else Path(os.path.commonpath({*map(os.path.dirname, best.values())}))
+    return [*map(Path, files)], found_in
 
 
 def _as_path(folder: Path, cell: str) -> str:
@@ -43,22 +44,21 @@ def _as_path(folder: Path, cell: str) -> str:
     return restore_bytes(cell) if path != cell and os.path.lexists(folder / restore_bytes(cell)) else path
 
 
-def _joined(folder: Path, path: str) -> Path:
-    return Path(os.path.normpath(f"{folder}/{path}" if not os.path.isabs(path) else path))  # noqa: PTH117 (quicker)
+def _joined(folder: Path, path: str) -> str:
+    """As text, since making a Path takes longer than finding its file."""
+    return os.path.normpath(path if os.path.isabs(path) else f"{folder}/{path}")  # noqa: PTH117
 
 
-def _existing(file: Path) -> Path | None:
+def _existing(file: str) -> str | None:
     """macOS stores an accent apart from its letter, and other systems don't, so a table may spell it either way."""
-    text = str(file)
-    spellings = [text] if text.isascii() else [text, *(unicodedata.normalize(form, text) for form in ("NFC", "NFD"))]
-    found = next(filter(os.path.isfile, spellings), None)
-    return file if found == text else Path(found) if found else None
+    spellings = [file] if file.isascii() else [file, *(unicodedata.normalize(form, file) for form in ("NFC", "NFD"))]
+    return next(filter(os.path.isfile, spellings), None)
 
 
-def _readings(paths: list[str], home: Path, is_named: bool) -> Iterator[dict[str, Path]]:
+def _readings(paths: list[str], home: Path, is_named: bool) -> Iterator[dict[str, str]]:
     """The files found under each way of reading the paths, the plainest way first."""
 
-    def below(folder: Path, n_dropped: int = 0) -> dict[str, Path]:
+    def below(folder: Path, n_dropped: int = 0) -> dict[str, str]:
         files = {path: _existing(_joined(folder, path.split("/", n_dropped)[-1])) for path in paths}
         return {path: file for path, file in files.items() if file}
 
@@ -78,22 +78,22 @@ def _readings(paths: list[str], home: Path, is_named: bool) -> Iterator[dict[str
 
 
 def _name_key(name: str) -> str:
-    """What a file's name and an id for it have in common. Spreadsheets drop an id's leading zeros.
+    """What a file's name and an id for it have in common.
 
-    >>> [_name_key(name) for name in ("0017.PNG", "1.2.840.5-c.dcm", "IM1")]
-    ['17', '1.2.840.5', 'im1']
+    >>> [_name_key(name) for name in ("0017.PNG", "1.2.840.5-c.dcm", "IM1", "17.0")]
+    ['17', '1.2.840.5', 'im1', '17']
     """
     stem, suffix = os.path.splitext(label_key(name))  # noqa: PTH122 (quicker)
     stem += "" if suffix in IMAGE_SUFFIXES else suffix
     uid = _LEADING_UID.match(stem)
-    return uid[0] if uid else stem.lstrip("0") if stem.isdigit() else stem
+    return uid[0] if uid else id_key(stem)
 
 
 def _path_key(parts: Sequence[str]) -> tuple[str, ...]:
     return *map(label_key, parts[:-1]), _name_key(parts[-1])
 
 
-def _searched(paths: list[str], root: Path, limit: int | None, at_least: int = 1) -> dict[str, Path]:
+def _searched(paths: list[str], root: Path, limit: int | None, at_least: int = 1) -> dict[str, str]:
     """The images below `root` whose paths end as the listed ones do."""
     keys = {path: _path_key(Path(path).parts or [""]) for path in paths}
     depths, matches = {len(key) for key in keys.values()}, {key: list[Path]() for key in keys.values()}
@@ -105,14 +105,15 @@ def _searched(paths: list[str], root: Path, limit: int | None, at_least: int = 1
                 matches[key].append(file)
     require(next(files, None) is None, f"lists files that are not beside it, and {root} is too large to search; {_ASK}")
     candidates = {path: own for path, key in keys.items() if (own := _closest(path, matches[key]))}
-    return _unambiguous(candidates) if len(candidates) >= at_least else {}
+    return {path: str(file) for path, file in _unambiguous(candidates).items()} if len(candidates) >= at_least else {}
 
 
 def _closest(path: str, files: list[Path]) -> list[Path]:
     """The files whose name holds all of the listed one. Of 1.png and 01.png in one folder, the one spelt as listed."""
     name, by_folder = Path(path).name, defaultdict(list)
+    start = label_key(name).lstrip("0")
     for file in files:
-        if label_key(file.name).lstrip("0").startswith(label_key(name).lstrip("0")):
+        if label_key(file.name).lstrip("0").startswith(start) or id_key(file.stem) == id_key(name):
             by_folder[file.parent].append(file)
     return [file for own in by_folder.values() for file in [one for one in own if name in (one.name, one.stem)] or own]
 

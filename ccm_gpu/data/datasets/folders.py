@@ -7,7 +7,7 @@ from contextlib import nullcontext, suppress
 from pathlib import Path
 from statistics import median
 
-from ccm_gpu.data.datasets.headers import Header, read_headers
+from ccm_gpu.data.datasets.headers import NO_HEADER, Header, read_headers
 from ccm_gpu.data.datasets.irma import is_irma_code
 from ccm_gpu.data.datasets.labels import Value
 from ccm_gpu.data.datasets.listing import Entry, LeftOut, Listing, Need, Selection
@@ -18,6 +18,8 @@ from ccm_gpu.errors import UserError, require
 _IRMA_2005_FOLDER = re.compile(r"(Train|Test)\d\d")
 _TRAINING_WORDS = {"train", "training", "trainval", "trainset"}
 _OTHER_SPLIT_WORDS = {"val", "valid", "validation", "test", "testing", "testset", "dev", "holdout"}
+_SET_WORDS = {"set", "data", "images", "imgs"}
+_ASIDE_WORDS = _OTHER_SPLIT_WORDS - {"valid", "dev"} | {"unlabelled", "unlabeled"}  # those two may well be classes
 _PATIENT_FOLDER = re.compile(
     r"(patient|pat|subject|subj|case|study)[\W_]*\d+|(p|pt|sub|id)[\W_]*\d{2,}|\d+(\.\d+){3,}", re.I
 )
@@ -30,9 +32,11 @@ def list_folder(folder: Path, selection: Selection, need: Need) -> Listing:
     files = list(walk_files(folder, unlisted))
     if folder in unlisted:
         raise UserError(str(unlisted[folder]).rpartition(": ")[2])
-    images = [file for file in files if is_image(file)]
+    images, other_files = list[Path](), list[Path]()
+    for file in files:
+        (images if is_image(file) else other_files).append(file)
     require(images, "holds no images; give a folder with DICOM, PNG, JPEG, TIFF, BMP or PGM files")
-    listing = Listing(other_files=sorted({*files} - {*images}), has_read_headers=True)
+    listing = Listing(other_files=other_files, has_read_headers=True)
     listing.note_count("Files left out because they are not images", len(listing.other_files))
     if selection.labels:
         labels, headers = _header_labels(images, selection, need, listing, unlisted)
@@ -42,13 +46,13 @@ def list_folder(folder: Path, selection: Selection, need: Need) -> Listing:
         headers, _ = read_headers(labels, patient=selection.patient)
 
     def name_of(path: Path) -> str:
-        return printable(path.relative_to(folder).as_posix())
+        return printable("/".join(path.parts[len(folder.parts) :]))
 
     listing.left_out = [LeftOut(path, name_of(path), error) for path, error in unlisted.items()]
     if any(header.patient for header in headers.values()):
         listing.used.add("patient")
     for image, values in labels.items():
-        header = headers.get(image, Header())
+        header = headers.get(image, NO_HEADER)
         listing.entries.append(Entry(image, name_of(image), values, header.patient, header.study))
     return listing
 
@@ -74,7 +78,7 @@ def _class_labels(folder: Path, images: list[Path], need: Need, listing: Listing
     labels: dict[Path, Value] = {}
     if need is not Need.IGNORED:
         with suppress(UserError) if need is Need.OPTIONAL else nullcontext():
-            labels = _folder_labels(folder, images)
+            labels = _folder_labels(folder, images, listing.notes)
     if need is Need.REQUIRED:
         listing.has_class_folders = True
         return labels
@@ -82,7 +86,7 @@ def _class_labels(folder: Path, images: list[Path], need: Need, listing: Listing
     return dict.fromkeys(images, Value("")) | (labels if listing.has_class_folders else {})
 
 
-def _folder_labels(folder: Path, images: list[Path]) -> dict[Path, Value]:
+def _folder_labels(folder: Path, images: list[Path], notes: list[str]) -> dict[Path, Value]:
     parts = {image: image.parts[len(folder.parts) :] for image in images}
     if all(len(names) > 2 and names[0] == folder.name for names in parts.values()):  # An archive unpacked twice deep.
         parts = {image: names[1:] for image, names in parts.items()}
@@ -91,12 +95,28 @@ def _folder_labels(folder: Path, images: list[Path]) -> dict[Path, Value]:
     names = set(tops.values())
     if all(map(_IRMA_2005_FOLDER.fullmatch, names)):  # Train01 and Test01 are one class.
         return {image: Value(name[-2:]) for image, name in tops.items()}
-    words = [set(re.findall("[a-z]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower())) for name in names]
+    words = {name: _words(name) for name in names}
     require(
-        not any(own & _TRAINING_WORDS for own in words) and not all(own & _OTHER_SPLIT_WORDS for own in words),
+        not any(own & _TRAINING_WORDS for own in words.values())
+        and not all(own & _OTHER_SPLIT_WORDS for own in words.values()),
         "holds a training or test set and not class folders; name one of its folders",
     )
-    return {image: Value(printable(name)) for image, name in tops.items()}
+    # `test_images` is a set of images of any classes, but `stress test` is a class.
+    aside = sorted(name for name, own in words.items() if own & _ASIDE_WORDS and own <= _ASIDE_WORDS | _SET_WORDS)
+    notes += [f"The folder {name!r} counts as a set of its own; rename it if it is a class." for name in aside]
+    classes = {name: Value(printable(name)) for name in names - {*aside}}
+    if aside and len(classes) < 2:
+        raise UserError(f"holds the set {aside[0]!r} and not class folders; name one of the folders, or rename that")
+    return {image: classes[name] for image, name in tops.items() if name in classes}
+
+
+def _words(name: str) -> set[str]:
+    """The words of a folder's name, in lower case.
+
+    >>> sorted(_words("stage_2_TestImages"))
+    ['images', 'stage', 'test']
+    """
+    return set(re.findall(r"[^\W\d_]+", re.sub("(?<=[a-z])(?=[A-Z])", " ", name).lower()))
 
 
 def are_patient_folders(folders: Sequence[str], patients: Sequence[str | None]) -> bool:

@@ -18,6 +18,9 @@ class Header(NamedTuple):
     modality: str = ""
 
 
+NO_HEADER = Header()
+
+
 def read_headers(
     images: Iterable[object], labels: Sequence[str] = (), patient: str | None = None
 ) -> tuple[dict[Path, Header], dict[Path, UserError]]:

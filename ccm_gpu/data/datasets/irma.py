@@ -16,7 +16,7 @@ MAX_CODE_TABLE_BYTES = 10_000_000
 _AXIS_LENGTHS = (4, 3, 3, 3)
 _CLUTTER = "C"
 _CODE = re.compile(r"(?=.*[0-9C*])[0-9a-zC*]{4}(-[0-9a-zC*]{3}){3}")
-_TABLE_ENTRY = re.compile(r"(\s*)(?:\[([0-9a-z]{1,4})\]|(\d[0-9a-z]{0,3}|[a-z](?:\d[0-9a-z]{0,2})?)(?:[\s;,]|$))")
+_TABLE_ENTRY = re.compile(r'(\s*)"?(?:\[([0-9a-z]{1,4})\]|(\d[0-9a-z]{0,3}|[a-z](?:\d[0-9a-z]{0,2})?)(?:[\s;,"]|$))')
 
 Node = tuple[int, str]  # An axis, and the characters that lead to the node.
 

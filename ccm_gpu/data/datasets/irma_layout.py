@@ -21,7 +21,7 @@ def read_code_list(path: Path) -> Table | None:
     """The table of 2007, which has no header: an id and a code on each line. None for any other file."""
     with path.open(encoding="utf-8-sig", errors="replace") as file:
         first = _CODE_LINE.fullmatch(file.read(4096).lstrip().partition("\n")[0])
-    return Table(list(map(column_key, COLUMNS)), _code_lines(path)) if first and is_irma_code(first[2]) else None
+    return Table(COLUMNS, _code_lines(path)) if first and is_irma_code(first[2]) else None
 
 
 def _code_lines(path: Path) -> Iterator[Row]:

@@ -1,12 +1,14 @@
-"""Which texts are one label: spellings that differ only by case or spacing, and the meanings of one DICOM code."""
+"""Which texts are one label or id: spellings that differ only by case or spacing, and the meanings of a DICOM code."""
 
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from itertools import product
 from typing import NamedTuple
 
-_INVISIBLE = dict.fromkeys(map(ord, "\ufeff\u200b\u200e\u200f\u2060"))
+_INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u2060]")
+_WHOLE_NUMBER = re.compile(r"(-?)(\d{1,3}(?:[ ,.']\d{3})+|\d+)(?:[.,]0+)?")
 
 
 class Value(NamedTuple):
@@ -30,12 +32,28 @@ def whole_label(parts: Sequence[Value]) -> Value:
 
 def tidy(text: str) -> str:
     """`text` without padding, doubled spaces and invisible marks, and with its accents composed."""
-    return " ".join(unicodedata.normalize("NFC", text).translate(_INVISIBLE).split())
+    return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", text)).split())
 
 
 def label_key(label: str) -> str:
-    """What two spellings of one label have in common."""
-    return unicodedata.normalize("NFKC", tidy(label)).casefold()
+    """What two spellings of one label have in common.
+
+    >>> label_key(" Lower  leg."), label_key("1.")
+    ('lower leg', '1.')
+    """
+    key = unicodedata.normalize("NFKC", tidy(label)).casefold()
+    return key[:-1] if key.endswith(".") and key[-2:-1].isalpha() else key
+
+
+def id_key(text: str) -> str:
+    """What two spellings of one id have in common. Spreadsheets and pandas each write a number in their own way.
+
+    >>> [id_key(text) for text in ("007", "7.0", "1,017", "1 017", "7.5", "P007")]
+    ['7', '7', '1017', '1017', '7.5', 'p007']
+    """
+    key = label_key(text)
+    number = _WHOLE_NUMBER.fullmatch(key)
+    return number[1] + (re.sub(r"\D", "", number[2]).lstrip("0") or "0") if number else key
 
 
 def merge_spellings(labels: Sequence[str | None]) -> tuple[list[str | None], list[str]]:
@@ -55,6 +73,17 @@ def merge_spellings(labels: Sequence[str | None]) -> tuple[list[str | None], lis
         if others
     ]
     return [None if label is None else chosen[label] for label in labels], notes
+
+
+def equal_numbers(labels: Collection[str]) -> tuple[str, str] | None:
+    """Two labels that spell one number. They stay two, as 812 and 812.0 are in a list of diagnoses.
+
+    >>> equal_numbers({"1", "2", "1.0"})
+    ('1', '1.0')
+    """
+    firsts: dict[str, str] = {}
+    pairs = ((firsts.setdefault(id_key(label), label), label) for label in sorted(labels))
+    return next((pair for pair in pairs if pair[0] != pair[1]), None)
 
 
 def name_codes(values: Sequence[Value]) -> dict[str, str]:

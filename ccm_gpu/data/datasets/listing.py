@@ -11,6 +11,8 @@ import numpy as np
 from ccm_gpu.data.datasets.labels import Value
 from ccm_gpu.errors import UserError
 
+NO_LABELLED_IMAGE = "lists no image with a class; add rows, or choose another column with --label"
+
 
 @dataclass(frozen=True)
 class Selection:

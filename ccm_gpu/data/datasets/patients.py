@@ -7,9 +7,10 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from ccm_gpu.data.datasets.headers import PATIENT_TAG, Header, read_headers
-from ccm_gpu.data.datasets.labels import label_key
+from ccm_gpu.data.datasets.headers import NO_HEADER, PATIENT_TAG, read_headers
+from ccm_gpu.data.datasets.labels import id_key
 from ccm_gpu.data.datasets.listing import Entry, Listing, Selection
+from ccm_gpu.data.datasets.tables import SPREADSHEET_ERRORS
 from ccm_gpu.errors import UserError, require
 
 Ids = list[str | None]  # one for each image; None where it is not known
@@ -21,7 +22,6 @@ _NO_ID = re.compile(
     r"|(no|not)[\W_]*(id|patient|available|known|given|set)|x{3,})?[\W_]*(patient|id)?[\W_]*"
 )
 _FILLER_NUMBER = re.compile(r"-\d+|0|9{3,}")
-_NUMBER = re.compile(r"0*(\d+)(\.0+)?")  # a spreadsheet makes 7 of 007, and pandas makes 7.0
 _AUDIT_ID = re.compile(r"p[0-9a-f]{6}-\d+")
 
 
@@ -77,7 +77,7 @@ def header_patients(images: Sequence[object]) -> Ids:
 def _in_headers(images: Sequence[object]) -> tuple[list[str], list[str]]:
     """The patient and the study in the header of each DICOM file."""
     found, _ = read_headers(images)
-    headers = [found.get(image, Header()) if isinstance(image, Path) else Header() for image in images]
+    headers = [found.get(image, NO_HEADER) if isinstance(image, Path) else NO_HEADER for image in images]
     return [header.patient for header in headers], [header.study for header in headers]
 
 
@@ -87,8 +87,7 @@ def real_patients(ids: Sequence[str], studies: Sequence[str], may_be_one: bool =
     >>> real_patients(["007", "7", "Anonymous", "", "P2"], [""] * 5)
     ['7', '7', None, None, 'p2']
     """
-    spellings = {text: _id_key(text) for text in set(ids)}
-    keys = [spellings[text] for text in ids]
+    keys = _keys(ids)
     if len(set(keys)) == 1 and len(keys) > 1 and not may_be_one:
         return [None] * len(keys)
     visits: dict[str, set[object]] = defaultdict(set)
@@ -98,23 +97,23 @@ def real_patients(ids: Sequence[str], studies: Sequence[str], may_be_one: bool =
     counts = sorted(map(len, visits.values()))
     many = max(MANY_STUDIES, TIMES_USUAL * median(counts[:-1] or [1]), min(LARGE_SHARE * sum(counts), IMPOSSIBLY_MANY))
     # Many images without a study may well be one patient's, unless the id itself looks like a filler.
-    suspects = {
-        key: own if _FILLER_NUMBER.fullmatch(key) else own & {*studies}
+    n_visits = {
+        key: len(own) if _FILLER_NUMBER.fullmatch(key) else sum(isinstance(visit, str) for visit in own)
         for key, own in visits.items()
         if len(own) >= many
     }
-    return [None if len(suspects.get(key or "", ())) >= many else key for key in keys]
+    return [None if n_visits.get(key or "", 0) >= many else key for key in keys]
 
 
-def _id_key(text: str) -> str | None:
-    key = label_key(text)
-    number = _NUMBER.fullmatch(key)
-    return number[1] if number else None if _NO_ID.fullmatch(key) else key
+def _keys(ids: Sequence[str]) -> Ids:
+    keys = {text: id_key(text) for text in set(ids)}
+    real = {text: key for text, key in keys.items() if not _NO_ID.fullmatch(key) and text not in SPREADSHEET_ERRORS}
+    return [*map(real.get, ids)]
 
 
 def _real_studies(studies: Sequence[str], patients: Ids) -> Ids:
     """Without the placeholders: a study of several patients, or the one study of a whole set."""
-    keys = [study and _id_key(study) for study in studies]
+    keys = _keys(studies)
     owners = Counter(study for study, patient in set(zip(keys, patients, strict=True)) if patient)
     is_single = len(set(keys)) == 1
     return [f"study {key}" if key and owners[key] <= 1 and not is_single else None for key in keys]

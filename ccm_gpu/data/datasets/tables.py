@@ -5,28 +5,37 @@ import gzip
 import io
 import re
 import zipfile
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any, cast
 
+from ccm_gpu.data.datasets.labels import tidy
+from ccm_gpu.data.output import unguard
 from ccm_gpu.errors import UserError, require
 
 MAX_TABLE_BYTES = 500_000_000
 MAX_ROWS = 2**20  # As many as a spreadsheet holds.
+SPREADSHEET_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!"}
 _HEADER_SEARCH_ROWS = 50
 _DELIMITERS = ",;\t|"
+_MERGED_CELL = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)["']\s*/?>""")
 _TOO_LARGE = f"is over the limit of {MAX_TABLE_BYTES // 10**6} MB for a table; keep only the columns and rows needed"
-_NAME_COLUMNS = "add one, or name the columns with --path-column and --label"
 
 Row = tuple[int, list[str]]  # The row's number as an editor shows it, and its cells.
 
 
 @dataclass(frozen=True)
 class Table:
-    columns: list[str]  # As `column_key` spells them.
-    rows: Iterable[Row]  # Each at least as long as `columns`.
+    header: Sequence[str]
+    rows: Iterable[Row]  # Each at least as long as the header.
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return [*map(column_key, self.header)]
 
     def find(self, name: str) -> int | None:
         key = column_key(name)
@@ -48,8 +57,16 @@ def column_key(name: str) -> str:
     return " ".join(name.replace("_", " ").strip("\ufeff").casefold().split())
 
 
-def read_table(path: Path, is_header: Callable[[list[str]], bool], expected: str) -> Table:
-    """The table below the first row whose keys `is_header` accepts. `expected` describes that row to the user."""
+def cell_text(cell: str) -> str:
+    """Without padding, and without the apostrophe that keeps a spreadsheet from running it."""
+    return cell and tidy(unguard(cell.strip()))
+
+
+def read_table(path: Path, is_header: Callable[[list[str]], bool], expected: str, remedy: str) -> Table:
+    """The table below the first row whose keys `is_header` accepts.
+
+    Where there is none, the message describes that row as `expected`, and ends with the `remedy`.
+    """
     with _opener(path)(path, "rb") as file:
         file.seek(MAX_TABLE_BYTES)
         require(not file.read(1), _TOO_LARGE)
@@ -62,14 +79,14 @@ def read_table(path: Path, is_header: Callable[[list[str]], bool], expected: str
             for _, cells in islice(rows, _HEADER_SEARCH_ROWS):
                 keys = [column_key(cell) for cell in cells]
                 if is_header(keys):
-                    tables[name] = Table(keys, _body(rows, keys, check_width=not is_workbook))
+                    tables[name] = Table(cells, _body(rows, keys, check_width=not is_workbook))
                     break
                 widest = max(widest, [cell.strip() for cell in cells if cell.strip()], key=len)
         except _BadQuote:
             continue  # Quotes look wrong under the wrong delimiter.
     require(tables or widest, "is empty; list one image a row, below a header")
     if not tables:
-        raise NoHeader(f"has no header with {expected} (found: {', '.join(widest)[:200]!r}); {_NAME_COLUMNS}")
+        raise NoHeader(f"has no header with {expected} (found: {', '.join(widest)[:200]!r}); {remedy}")
     require(len(tables) == 1 or not is_workbook, f"has labels on the sheets {list(tables)}; keep them on one sheet")
     return next(iter(tables.values()))
 
@@ -88,14 +105,14 @@ class _BadQuote(UserError):
 
 
 def _body(rows: Iterator[Row], columns: list[str], check_width: bool) -> Iterator[Row]:
-    first = next(index for index, key in enumerate(columns) if key)
+    leading = [index for index, key in enumerate(columns) if key][:2]
     for number, cells in rows:
         check_row_count(number)
         cells += [""] * (len(columns) - len(cells))
         if not "".join(cells).strip():
             continue
-        if column_key(cells[first]) == columns[first] and [column_key(cell) for cell in cells] == columns:
-            continue  # Files that were joined repeat their header.
+        if all(column_key(cells[index]) == columns[index] for index in leading):
+            continue  # Files that were joined repeat their header, and so do header cells that span two rows.
         if check_width and "".join(cells[len(columns) :]).strip():
             raise UserError(f"row {number} has more cells than the header; put quotes around text with a separator")
         yield number, cells
@@ -133,8 +150,28 @@ def _sheets(path: Path) -> dict[str, Iterator[Row]]:
 
 def _sheet_rows(sheet: Any) -> Iterator[Row]:
     sheet.reset_dimensions()  # Some writers declare too few rows.
-    for number, cells in enumerate(sheet.iter_rows(), start=1):
-        yield number, [_shown(cell) for cell in cells]
+    spans = _row_spans(sheet)
+    spanning: dict[int, tuple[int, str]] = {}  # by column: the last row of a merged cell, and its text
+    for number, row in enumerate(sheet.iter_rows(), start=1):
+        cells = [*map(_shown, row)]
+        spanning = {column: span for column, span in spanning.items() if span[0] >= number}
+        spanning |= {column: (last, cells[column]) for column, last in spans.get(number, ()) if column < len(cells)}
+        for column, (_, text) in spanning.items():
+            cells += [""] * (column + 1 - len(cells))
+            cells[column] = text
+        yield number, cells
+
+
+def _row_spans(sheet: Any) -> dict[int, list[tuple[int, int]]]:
+    """By first row, the column and last row of each merged cell, such as a patient's id beside all their images."""
+    from openpyxl.utils import range_boundaries
+
+    spans = defaultdict(list)
+    with sheet._get_source() as source:  # openpyxl lists merged cells only if it holds every cell in memory.
+        for reference in _MERGED_CELL.findall(source.read()):
+            column, first, _, last = range_boundaries(reference.decode())
+            spans[first].append((column - 1, last))
+    return spans
 
 
 def _shown(cell: Any) -> str:
