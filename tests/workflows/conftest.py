@@ -1,3 +1,5 @@
+import csv
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -14,3 +16,13 @@ def few_phantoms(tmp_path_factory):
         for number in range(8):
             Image.fromarray(draw_phantom(part, rng)).save(folder / part / f"{number}.png")
     return folder
+
+
+@pytest.fixture(scope="session")
+def write_table():
+    def write_table(path, header, rows):
+        with path.open("w", newline="") as file:
+            csv.writer(file).writerows([header.split(","), *rows])
+        return path
+
+    return write_table

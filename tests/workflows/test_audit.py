@@ -26,12 +26,6 @@ def metrics_of(run):
     return json.loads((run / "metrics.json").read_text())
 
 
-def write_table(path, header, rows):
-    with path.open("w", newline="") as file:
-        csv.writer(file).writerows([header.split(","), *rows])
-    return path
-
-
 def write_dicom(path, pixels, **tags):
     header = pydicom.Dataset()
     header.SOPClassUID, header.SOPInstanceUID = pydicom.uid.ComputedRadiographyImageStorage, "1.2.3"
@@ -40,7 +34,7 @@ def write_dicom(path, pixels, **tags):
     if pixels is None:
         header.SOPClassUID = pydicom.uid.BasicTextSRStorage
     else:
-        header.set_pixel_data(np.ascontiguousarray(pixels), "MONOCHROME2", 8)
+        header.set_pixel_data(np.ascontiguousarray(pixels), "MONOCHROME2", 8, generate_instance_uid=False)
     header.update(tags)
     path.parent.mkdir(parents=True, exist_ok=True)
     header.save_as(path, enforce_file_format=True)
@@ -60,7 +54,7 @@ def audit(run_cli, tmp_path):
     return audit
 
 
-def test_changed_labels_come_first_and_the_table_is_data(audit, run_cli, table, tmp_path):
+def test_changed_labels_come_first_and_the_table_is_data(audit, run_cli, table, tmp_path, write_table):
     rows = [
         (table.parent / row["path"], row["label"].replace("rings", "=rings"), row["patient"]) for row in rows_of(table)
     ]
@@ -139,7 +133,7 @@ def test_one_run_finds_each_fault_of_an_archive_of_radiographs(audit, unifesp, t
 
 
 @pytest.mark.parametrize("layout", ["flat", "patients", "table", "empty tags"])
-def test_an_archive_without_labels_is_audited_for_findings(layout, audit, textures, tmp_path):
+def test_an_archive_without_labels_is_audited_for_findings(layout, audit, textures, tmp_path, write_table):
     images = [*textures[0], textures[0][0], np.zeros((40, 40), np.uint8)]
     names = [f"patient{n // 2}/{n}" if layout == "patients" else f"{n:02}" for n in range(len(images))]
     paths = [write_dicom(tmp_path / "in" / name, image) for name, image in zip(names, images, strict=True)]
@@ -156,7 +150,7 @@ def test_an_archive_without_labels_is_audited_for_findings(layout, audit, textur
 
 
 @pytest.mark.parametrize("labels", ["ab", "aaa", "aab-", "ab" * 3])
-def test_a_tiny_archive_is_unchecked(labels, audit, table, tmp_path):
+def test_a_tiny_archive_is_unchecked(labels, audit, table, tmp_path, write_table):
     rows = [(table.parent / f"{number:02}.png", label.strip("-")) for number, label in enumerate(labels)]
     found = audit(write_table(tmp_path / "a.csv", "path,label", rows), "method=nearest")
     assert found["unchecked_labels"] == sorted(set(labels) - {"-"}) and "No label could be checked" in found["out"]
