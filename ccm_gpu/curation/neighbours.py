@@ -4,13 +4,12 @@ Only the leading axes count, since the later ones tell patients apart and not ki
 image is compared with a sample, which keeps the time in step with the size.
 """
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from ccm_gpu.learning.cosines import cosine_blocks, nearest_references
 from ccm_gpu.learning.labels import Labels
 from ccm_gpu.runtime.progress import timed
 from ccm_gpu.runtime.rows import sample_rows
@@ -18,7 +17,6 @@ from ccm_gpu.runtime.rows import sample_rows
 N_NEIGHBOURS, NEIGHBOUR_AXES = 8, 100
 CLOSENESS_AXES, CLOSENESS_SHARPNESS = 50, 8.0
 MOST_COMPARED, LEAST_OF_A_CLASS = 10_000, 10
-COMPARED_AT_ONCE = 256
 
 
 class Neighbours(NamedTuple):
@@ -30,11 +28,10 @@ def nearest_neighbours(vectors: Tensor, groups: Tensor, is_candidate: Tensor) ->
     """For every image, its nearest candidates from other groups. The result is on the CPU."""
     candidates = is_candidate.nonzero()[:, 0]
     candidates = candidates[sample_rows(len(candidates), MOST_COMPARED, seed=0)]
-    count = min(N_NEIGHBOURS, len(candidates))
+    leading, groups, count = vectors[:, :NEIGHBOUR_AXES], groups.to(vectors.device), min(N_NEIGHBOURS, len(candidates))
     with timed("neighbours"):
-        found = [block.topk(count) for block in _cosines(vectors[:, :NEIGHBOUR_AXES], groups, candidates)]
-    similarities, places = (torch.cat(parts).cpu() for parts in zip(*found, strict=True))
-    return Neighbours(candidates[places], similarities)
+        cosines, places = nearest_references(leading, leading[candidates], count, (groups, groups[candidates]))
+    return Neighbours(candidates[places.cpu()], cosines.cpu())
 
 
 def class_closeness(vectors: Tensor, groups: Tensor, labels: Labels, is_trusted: Tensor) -> Tensor:
@@ -42,19 +39,12 @@ def class_closeness(vectors: Tensor, groups: Tensor, labels: Labels, is_trusted:
     members = [(column & is_trusted).nonzero()[:, 0] for column in labels.truth.T.contiguous()]
     most = max(MOST_COMPARED // len(members), LEAST_OF_A_CLASS)
     candidates = torch.cat([rows[sample_rows(len(rows), most, seed=0)] for rows in members])
+    leading, groups = vectors[:, :CLOSENESS_AXES], groups.to(vectors.device)
     classes = labels.numbers[candidates].to(vectors.device)
     with timed("neighbours"):
         sums = [
             block.new_ones(len(block), len(members)).index_add_(1, classes, block.mul_(CLOSENESS_SHARPNESS).exp_())
-            for block in _cosines(vectors[:, :CLOSENESS_AXES], groups, candidates)
+            for block in cosine_blocks(leading, leading[candidates], (groups, groups[candidates]))
         ]
     stands_for = torch.tensor([max(len(rows) / most, 1) for rows in members])
     return torch.cat(sums).cpu().mul_(stands_for).log_().div_(CLOSENESS_SHARPNESS)
-
-
-def _cosines(vectors: Tensor, groups: Tensor, candidates: Tensor) -> Iterator[Tensor]:
-    """Blocks of rows of the matrix (N, candidates), with -1 within a group."""
-    directions, groups = functional.normalize(vectors), groups.to(vectors.device)
-    theirs, their_groups = directions[candidates], groups[candidates]
-    for own, own_groups in zip(directions.split(COMPARED_AT_ONCE), groups.split(COMPARED_AT_ONCE), strict=True):
-        yield (own @ theirs.T).masked_fill_(own_groups[:, None] == their_groups, -1)

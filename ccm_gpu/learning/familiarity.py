@@ -15,10 +15,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from ccm_gpu.features.encoder import Encodings, subset
+from ccm_gpu.learning.cosines import nearest_references
 from ccm_gpu.learning.feature_map import principal_axes
 from ccm_gpu.learning.heads import Head, Scorer, Term
 from ccm_gpu.runtime.rows import sample_rows
-from ccm_gpu.runtime.threads import spans
 
 # These and the constants of Neighbourhood were chosen on UNIFESP.
 N_AXES, N_NEIGHBOURS = 128, 16
@@ -26,7 +26,6 @@ IMAGES_FOR_AN_AXIS, IMAGES_FOR_A_NEIGHBOUR = 3, 80  # a small training set gets 
 N_LANDMARKS, MOST_REFERENCES = 1024, 8192
 N_FOLDS, ENOUGH_HELD_OUT = 5, 1500
 UNDER_THE_BOUND = 0.02  # the share of ordinary images
-COMPARED_AT_ONCE = 1024
 
 
 class _Nearest(NamedTuple):
@@ -109,13 +108,7 @@ def fit_neighbourhood(
 def _nearest(coordinates: Tensor, references: Tensor, count: int, groups: Tensor | None = None) -> _Nearest:
     """With `groups`, which are those of both, an image's own group is left out."""
     (own, own_means), (theirs, their_means) = ((x[:, :-1].float(), x[:, -1].float()) for x in (coordinates, references))
-    directions, their_directions, found = functional.normalize(own), functional.normalize(theirs).T, []
-    for rows in spans(len(own), COMPARED_AT_ONCE):
-        cosines = directions[rows] @ their_directions
-        if groups is not None:
-            cosines.masked_fill_(groups[rows, None] == groups, -1)
-        found.append(cosines.topk(count))
-    cosines, neighbours = map(torch.cat, zip(*found, strict=True))
+    cosines, neighbours = nearest_references(own, theirs, count, None if groups is None else (groups, groups))
     products = cosines * own.norm(dim=1, keepdim=True) * theirs.norm(dim=1)[neighbours]
     return _Nearest(neighbours, cosines.mean(1), (products + their_means[neighbours]).mean(1) + own_means)
 
