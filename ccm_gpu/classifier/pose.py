@@ -127,6 +127,10 @@ class PoseFinder:
         evidence[:, 0] += self.head_start
         return evidence.masked_fill_((torch.arange(N_POSES) >= N_POSES // 2) != is_inverted[:, None], -torch.inf)
 
+    def contenders(self, evidence: Tensor) -> Tensor:
+        """The evidence, with minus infinity for each pose that is too far behind the best to be worth encoding."""
+        return evidence.masked_fill(evidence < evidence.amax(1, keepdim=True) - self.doubtful_gap, -torch.inf)
+
     def referring_to(self, cells: Rows, poses: Tensor) -> "PoseFinder":
         """With these images among its references too, each with its pose undone."""
         views = {name: self.views[name].referring_to(_grid(values), poses) for name, values in cells.take().items()}

@@ -20,7 +20,7 @@ from ccm_gpu.learning.target import Target
 from ccm_gpu.learning.tuning import starting_mix, with_gamma
 from ccm_gpu.runtime.cache import Cache
 from ccm_gpu.runtime.progress import progress_bar, timed
-from ccm_gpu.runtime.rows import sample_rows
+from ccm_gpu.runtime.rows import Rows, sample_rows
 from ccm_gpu.svm.kernels import gram_scale
 
 MOST_AXES, SEARCHED_AXES = 1024, 192
@@ -37,16 +37,20 @@ def embedded_cues(method: Method) -> list[str]:
     return [*dict.fromkeys(term.cue for term in starting_mix(method.terms()))]
 
 
-def embed(method: Method, described: Described, typical: Tensor, cache: Cache) -> Embedding:
-    """The rows `typical` give the codebook and the axes.
+def embed(method: Method, described: Described, poses: Tensor, typical: Tensor, cache: Cache) -> Embedding:
+    """The images' vectors with their `poses` undone. The rows `typical` give the codebook and the axes.
 
     Their vectors have a mean of 0, and would have a mean square length of 1 if all axes were kept.
     """
     rows = typical[sample_rows(len(typical), N_LANDMARKS, method.seed)]
-    encoders = {}
+
+    def upright(some: Tensor) -> dict[str, Rows]:
+        return described.subset(some).undone(poses[some]).cues
+
+    encoders, of_landmarks = {}, upright(rows)
     for cue in embedded_cues(method):
         stages = [stage for stage in method.cues[cue].stages() if not stage.uses_labels]
-        encoders[cue] = FittingEncoder(stages, described.cues[cue].subset(rows), rows[:0], method.seed, cache)
+        encoders[cue] = FittingEncoder(stages, of_landmarks[cue], rows[:0], method.seed, cache)
     landmarks = {cue: encoder.training_encoding() for cue, encoder in encoders.items()}
     terms = [with_gamma(term, method.svm, landmarks) for term in method.terms() if term.cue in encoders]
 
@@ -64,7 +68,7 @@ def embed(method: Method, described: Described, typical: Tensor, cache: Cache) -
     others = (~torch.isin(torch.arange(len(described)), rows)).nonzero()[:, 0]
     with progress_bar("Images", len(others)) as advance:
         for chunk in others.split(STREAMED_AT_ONCE) if len(others) else ():
-            images = {cue: encoder.encoding(described.cues[cue].subset(chunk)) for cue, encoder in encoders.items()}
+            images = {cue: encoders[cue].encoding(own) for cue, own in upright(chunk).items() if cue in encoders}
             parts = (gram(term, images) * factor for term, factor in zip(terms, factors, strict=True))
             vectors[chunk] = sum(parts, start=-means) @ projection
             advance(len(chunk))
@@ -72,7 +76,10 @@ def embed(method: Method, described: Described, typical: Tensor, cache: Cache) -
         return Embedding(vectors, terms, None)
 
     leading = projection[:, :SEARCHED_AXES].T.double()
-    heads = [Head(t, t.weight / f, landmarks[t.cue], leading * f) for t, f in zip(terms, factors, strict=True)]
+    heads = [
+        Head(term, term.weight / factor, landmarks[term.cue], leading * factor)
+        for term, factor in zip(terms, factors, strict=True)
+    ]
     rule = Rule(Count.ONE, torch.zeros(0, len(leading), dtype=torch.bool))
     target = Target("axis", [*range(len(leading))], rule, Scorer(heads, -leading @ means.double()), 0, None)
     describers = {cue: described.reader.describers[cue] for cue in encoders}

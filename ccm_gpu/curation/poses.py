@@ -6,6 +6,7 @@ classifier has its say too.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -39,8 +40,8 @@ def pose_evidence(
     with timed("pose"):
         evidence[rows] = finder.evidence(finder.cells(described.subset(rows)), (groups[rows], groups[usual]))
     evidence[:, 0] += CAUTION * max(math.log(SMALL / len(rows)), 0)
-    gap = finder.doubtful_gap if targets else 0
-    return evidence.masked_fill_(evidence < evidence.amax(1, keepdim=True) - gap, -torch.inf)
+    # Without labels, no classifier could choose among close poses.
+    return (finder if targets else replace(finder, doubtful_gap=0)).contenders(evidence)
 
 
 def tried_poses(evidence: Tensor) -> tuple[Tensor, Tensor]:
@@ -50,7 +51,7 @@ def tried_poses(evidence: Tensor) -> tuple[Tensor, Tensor]:
     return torch.cat([torch.arange(len(best)), rows]), torch.cat([best, poses])
 
 
-def settle(evidence: Tensor, ridge: FoldRidge, targets: Sequence[Labels], is_teacher: Tensor) -> Tensor:
+def settled_rows(evidence: Tensor, ridge: FoldRidge, targets: Sequence[Labels], is_teacher: Tensor) -> Tensor:
     """For each image, the best of its `tried_poses`, as a row of `ridge`. Its class should claim it in that pose."""
     (rows, poses), evidence = tried_poses(evidence), evidence.clone()
     places = torch.arange(len(rows))

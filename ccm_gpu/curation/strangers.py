@@ -18,9 +18,8 @@ OWN_SHARE = 0.25  # each sign is a mean over an image and its neighbours, in whi
 # As multiples of the archive's median. An image's oddness is its grain over its fit.
 GRAINY, GRAINY_ALONE = 2.4, 4.5
 ODD, PLAIN = 4.0, 1.5
-WIDEST_QUARTILES = (
-    3.0  # the upper over the lower; if the usual images vary more than radiographs do, grain says nothing
-)
+# The upper quartile of grain over the lower. If the usual images vary more than radiographs do, grain says nothing.
+WIDEST_QUARTILES = 3.0
 N_ROUNDS, LEAST_LIKENESS = 3, 0.3
 
 

@@ -1,5 +1,6 @@
 """A run's report: one HTML file with no scripts, which needs nothing outside itself."""
 
+import base64
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ from ccm_gpu.data.images.reader import ImageSource
 from ccm_gpu.errors import UserError
 from ccm_gpu.report.confusion import tabulate
 from ccm_gpu.report.counts import FINDINGS, label_sentences
-from ccm_gpu.report.thumbnails import thumbnail_uri
+from ccm_gpu.report.thumbnails import thumbnail_jpeg
 from ccm_gpu.runtime.threads import parallel_map
 
 MAX_CARDS = 60
@@ -95,7 +96,7 @@ def _picture(card: Card) -> str | None:
     if card.image is None:
         return None
     try:
-        return thumbnail_uri(card.image, THUMBNAIL_SIDE)
+        return "data:image/jpeg;base64," + base64.b64encode(thumbnail_jpeg(card.image, THUMBNAIL_SIDE)).decode()
     except UserError:  # a file moved during the run must not cost the user the finished run
         return None
 

@@ -1,32 +1,31 @@
-"""Small copies of images, for the page and the contact sheet."""
+"""Small copies of images, for the report, the contact sheet and the review page.
 
-import base64
+Each is rebuilt from its pixels alone, so no header field comes along.
+"""
+
 import io
 
 import numpy as np
 import torch
 from PIL import Image
 
-from ccm_gpu.data.images.pixels import to_float
-from ccm_gpu.data.images.reader import ImageSource, load_reduced
+from ccm_gpu.data.images.reader import ImageSource, load_scaled
 from ccm_gpu.ops.canvas import stretch
-from ccm_gpu.ops.setia.words import to_bytes
+
+JPEG_QUALITY = 85
+
+
+def stretched(pixels: np.ndarray) -> np.ndarray:
+    """From 0 at the darkest pixel to 1 at the brightest, since 12 bits in a 16-bit file would look black."""
+    return stretch(torch.from_numpy(pixels)[None, None])[0, 0].numpy()
 
 
 def thumbnail(source: ImageSource, side: int) -> Image.Image:
-    """Fit an image into `side` pixels. It is rebuilt from its pixels alone, so no metadata comes along."""
-
-    def shrink(grey: np.ndarray) -> Image.Image:
-        image = Image.fromarray(to_float(grey))
-        image.thumbnail((side, side))
-        return image
-
-    image = load_reduced(source, shrink)
-    stretched = stretch(torch.tensor(np.asarray(image))[None, None])  # 12 bits in a 16-bit file would look black
-    return Image.fromarray(to_bytes(stretched[0, 0]).numpy())
+    """The image with its longer side scaled to `side`."""
+    return Image.fromarray((stretched(load_scaled(source, side, may_draft=True)) * 255).round().astype(np.uint8))
 
 
-def thumbnail_uri(source: ImageSource, side: int) -> str:
+def thumbnail_jpeg(source: ImageSource, side: int) -> bytes:
     jpeg = io.BytesIO()
-    thumbnail(source, side).save(jpeg, "JPEG", quality=80)
-    return "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()
+    thumbnail(source, side).save(jpeg, "JPEG", quality=JPEG_QUALITY)
+    return jpeg.getvalue()

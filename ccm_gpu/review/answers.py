@@ -1,12 +1,12 @@
 """What the steps of a review add up to: each image's answer, the merged labels, and the excluded images."""
 
-from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from ccm_gpu.curation.archive import Archive
 from ccm_gpu.data.datasets.dataset import Column
+from ccm_gpu.data.output import printable
 from ccm_gpu.review.log import Action, Log, Step
 
 
@@ -22,8 +22,9 @@ class Answers:
 
     def __init__(self, archive: Archive, steps: Iterable[Step]) -> None:
         self.archive = archive
-        self.given: dict[str, dict[str, str]] = defaultdict(dict)  # for each target, the label of each path
-        self.new_names: dict[str, dict[str, str]] = defaultdict(dict)  # for each target, of the archive's labels
+        # For each target: the label of each path, and the new name of each of the archive's labels that was merged.
+        self.given: dict[str, dict[str, str]] = {target: {} for target in archive.targets}
+        self.new_names: dict[str, dict[str, str]] = {target: {} for target in archive.targets}
         self.excluded: set[str] = set()
         for step in steps:
             self._take(step)
@@ -32,17 +33,19 @@ class Answers:
         action, target, values = step
         if action is Action.EXCLUDE:
             self.excluded.update(values)
-        elif action is Action.MERGE:
+            return
+        given, new_names = self.given.setdefault(target, {}), self.new_names.setdefault(target, {})
+        if action is Action.MERGE:
             separator = self.archive.targets[target].labels.separator if target in self.archive.targets else None
-            self.given[target] = {path: _renamed(x, values, separator) for path, x in self.given[target].items()}
-            self.new_names[target] = {**values, **{old: values.get(x, x) for old, x in self.new_names[target].items()}}
+            self.given[target] = {path: _renamed(cell, values, separator) for path, cell in given.items()}
+            self.new_names[target] = {**values, **{old: values.get(new, new) for old, new in new_names.items()}}
+            return
+        self.excluded.difference_update(values)
+        if action is Action.LABEL:
+            given.update(values)
         else:
-            self.excluded.difference_update(values)
-            if action is Action.LABEL:
-                self.given[target].update(values)
-            else:
-                for path in values:
-                    self.given[target].pop(path, None)
+            for path in values:
+                given.pop(path, None)
 
     def archive_labels(self, target: str) -> Column:
         """The labels as the archive has them, but for the merges."""
@@ -64,6 +67,23 @@ class Answers:
             for target, audited in self.archive.targets.items()
             for path, old, new in zip(self.archive.paths, audited.labels.cells, self.labels(target).cells, strict=True)
             if new and new != old and path not in self.excluded
+        ]
+
+    def strays(self) -> list[str]:
+        """The path, or the merged label, of each answer whose image or target is not in this audit."""
+        paths, targets = set(self.archive.paths), self.archive.targets
+        strays = [
+            path for name, given in self.given.items() for path in given if name not in targets or path not in paths
+        ]
+        strays += sorted(self.excluded - paths)
+        return strays + [label for name, merged in self.new_names.items() if name not in targets for label in merged]
+
+    def stray_notes(self) -> list[str]:
+        if not (strays := self.strays()):
+            return []
+        return [
+            "Answers that are kept but not used, as their image or target is not in the audit: "
+            f"{len(strays):,}, such as the one for {printable(strays[0])}."
         ]
 
 

@@ -12,9 +12,7 @@ from torch import Tensor
 
 from ccm_gpu.curation.active.features import learning_features
 from ccm_gpu.curation.active.learner import Learner
-from ccm_gpu.curation.archive import ARCHIVE_FILE, Archive, Finding
-from ccm_gpu.data.datasets.listing import Entry
-from ccm_gpu.data.datasets.medmnist import unpack_listed
+from ccm_gpu.curation.archive import ARCHIVE_FILE, Archive, Finding, images_at
 from ccm_gpu.data.output import printable, restore_bytes, unguard
 from ccm_gpu.errors import require
 from ccm_gpu.runtime.atomic import version_of
@@ -46,7 +44,7 @@ class OpenAudit:
 
     @cached_property
     def images(self) -> list[Path | np.ndarray]:
-        return [entry.image for entry in unpack_listed([Entry(Path(path), path, ()) for path in self.archive.paths])]
+        return images_at(self.archive.paths)
 
     def learner(self, target: str) -> Learner:
         if target not in self._learners:

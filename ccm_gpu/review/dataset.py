@@ -1,38 +1,54 @@
-"""A reviewed audit as DATA, for `train RUN` and `crossval RUN`."""
+"""A reviewed audit as DATA, for `train RUN`, `crossval RUN` and `similar`."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
-from ccm_gpu.curation.archive import Kind
+from ccm_gpu.curation.archive import Kind, images_at
 from ccm_gpu.data.datasets.dataset import Dataset
-from ccm_gpu.data.datasets.listing import Entry
-from ccm_gpu.data.datasets.medmnist import unpack_listed
 from ccm_gpu.data.datasets.patients import Patients
 from ccm_gpu.errors import require
-from ccm_gpu.review.answers import saved_answers
+from ccm_gpu.review.answers import Answers, saved_answers
+from ccm_gpu.review.moves import require_images
 from ccm_gpu.runtime.rows import digest
 
 NEVER_TRAINED_ON = (Kind.OTHER_MODALITY, Kind.BLANK)
+NO_LABELS_YET = "{}: no image has a label yet; give some with ccm-gpu review"
 
 
 def reviewed_dataset(run: Path) -> Dataset:
     """The audit's images with a person's answers in place of the archive's labels, and never a model's suggestions."""
     answers = saved_answers(run)
-    archive = answers.archive
-    paths, tag = archive.paths, digest(archive.paths)[:6]  # the tag keeps the groups of two archives apart
-    unfit = {finding.path for finding in archive.findings if finding.kind in NEVER_TRAINED_ON}
-    rows = [row for row, path in enumerate(paths) if path not in answers.excluded and path not in unfit]
+    archive, rows = answers.archive, usable_rows(answers)
+    require_images(run, archive)
+    paths = archive.paths
     n_answered = sum(any(paths[row] in answers.given[target] for target in archive.targets) for row in rows)
     n_excluded = len(answers.excluded.intersection(paths))
-    note = (
+    data = dataset_of(answers, rows, [*archive.targets])
+    require(any(data.labels), NO_LABELS_YET.format(run))
+    data.notes.append(
         f"Images with an answer from the review: {n_answered:,}. Left out: {n_excluded:,} excluded in the review, "
         f"and {len(paths) - len(rows) - n_excluded:,} blank or of another modality."
     )
-    data = Dataset(
-        images=[entry.image for entry in unpack_listed([Entry(Path(path), path, ()) for path in paths])],
-        names=paths,
-        targets={target: answers.labels(target) for target in archive.targets},
-        patients=Patients([f"p{tag}-{group}" for group in archive.groups.tolist()], "the audit's groups", None),
-        notes=[note],
-    ).subset(rows)
-    require(any(data.labels), f"{run}: no image has a label yet; give some with ccm-gpu review")
     return data
+
+
+def usable_rows(answers: Answers) -> list[int]:
+    unfit = answers.excluded | {
+        finding.path for finding in answers.archive.findings if finding.kind in NEVER_TRAINED_ON
+    }
+    return [row for row, path in enumerate(answers.archive.paths) if path not in unfit]
+
+
+def dataset_of(answers: Answers, rows: Sequence[int], targets: Sequence[str]) -> Dataset:
+    archive = answers.archive
+    paths, columns = [archive.paths[row] for row in rows], {target: answers.labels(target) for target in targets}
+    tag = digest(archive.paths)[:6]  # keeps the groups of two archives apart
+    return Dataset(
+        images=images_at(paths),
+        names=paths,
+        targets={name: column._replace(cells=[column.cells[row] for row in rows]) for name, column in columns.items()},
+        patients=Patients(
+            [f"p{tag}-{group}" for group in archive.groups[[*rows]].tolist()], "the audit's groups", None
+        ),
+        notes=answers.stray_notes(),
+    )

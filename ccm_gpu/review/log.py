@@ -63,6 +63,18 @@ class Log:
         with self._connected("IMMEDIATE") as database:
             database.execute("DELETE FROM steps WHERE number = ?", [number])
 
+    def change_paths(self, new_paths: Mapping[str, str]) -> None:
+        """All steps are written anew, in their order and with their times, so that other processes read them again."""
+        with self._connected("IMMEDIATE") as database:
+            steps = database.execute("SELECT time, action, content FROM steps ORDER BY number").fetchall()
+            database.execute("DELETE FROM steps")
+            for time, action, content in steps:
+                target, values = json.loads(content)
+                if action != Action.MERGE:
+                    values = {new_paths.get(path, path): value for path, value in values.items()}
+                row = [time, action, json.dumps([target, values])]
+                database.execute("INSERT INTO steps (time, action, content) VALUES (?, ?, ?)", row)
+
     @contextmanager
     def _connected(self, lock: str = "DEFERRED") -> Iterator[sqlite3.Connection]:
         """One transaction."""

@@ -45,11 +45,7 @@ class Screen:
             "counts": {view: len(paths) for view, paths in self._views.items()},
             "wrongLabels": opinion.wrong_labels,
             "wrongSuggestions": opinion.wrong_suggestions,
-            "strayAnswers": sum(
-                target not in archive.targets or path not in self._audit.rows
-                for target, given in [*self._state.answers.given.items()]
-                for path in given
-            ),
+            "strayAnswers": len(self._state.answers.strays()),
         }
 
     def saved(self, paths: Sequence[str]) -> Json:

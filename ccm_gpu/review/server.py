@@ -11,7 +11,7 @@ from werkzeug.exceptions import HTTPException
 
 from ccm_gpu.data.output import printable
 from ccm_gpu.errors import UserError, require
-from ccm_gpu.review.pictures import LARGEST_SIDE, grey_levels, thumbnail_jpeg
+from ccm_gpu.review.pictures import LARGEST_SIDE, card_picture, grey_levels
 from ccm_gpu.review.screen import Json, Screen
 from ccm_gpu.review.session import Review
 from ccm_gpu.review.state import State
@@ -83,7 +83,7 @@ def create_app(review: Review, token: str) -> Flask:
 
     @app.get("/images/<key>/thumbnail")
     def thumbnail(key: str) -> Response:
-        return Response(thumbnail_jpeg(image(key)), mimetype="image/jpeg")
+        return Response(card_picture(image(key)), mimetype="image/jpeg")
 
     @app.get("/images/<key>/pixels")
     def pixels(key: str) -> Response:

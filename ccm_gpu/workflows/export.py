@@ -1,6 +1,7 @@
 """The command `export`: a table of the changes that a review confirmed, and corrected copies of the DICOM files."""
 
 import os
+import sys
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,6 +12,7 @@ from ccm_gpu.data.images.discovery import is_image
 from ccm_gpu.data.output import printable, write_csv
 from ccm_gpu.errors import require, summarised
 from ccm_gpu.review.answers import Change, saved_answers
+from ccm_gpu.review.moves import lost_image_notes
 from ccm_gpu.runtime.atomic import scratch_folder, version_of
 from ccm_gpu.runtime.progress import monitored, progress_bar
 from ccm_gpu.workflows.corrections import Correction, plan_correction, tag_targets
@@ -26,11 +28,13 @@ COLUMNS = (
 def export(arguments: Arguments) -> None:
     """A file that is gone or has changed is listed but not copied, and ends the command with an error."""
     silence_parsers()
-    out, folder = arguments.out, arguments.copies
+    run, out, folder = arguments.inputs[0], arguments.out, arguments.copies
     assert out is not None
     require(out.suffix.lower() == ".csv", f"{out}: the changes are saved as CSV; end its name in .csv")
     require(not (out.is_file() and is_image(out)), f"{out}: is an image; choose another --out")
-    destination, answers = claim_output_file(arguments), saved_answers(arguments.inputs[0])
+    destination, answers = claim_output_file(arguments), saved_answers(run)
+    for note in (*answers.stray_notes(), *lost_image_notes(run, answers.archive)):
+        print(note, file=sys.stderr)
     targets = tag_targets(answers.archive)
     root = Path(os.path.commonpath([Path(os.path.normpath(path)).parent for path in answers.archive.paths]))
     if folder:

@@ -9,7 +9,8 @@ from contextlib import suppress
 
 from ccm_gpu.data.faults import silence_parsers
 from ccm_gpu.errors import UserError, require
-from ccm_gpu.review.pictures import thumbnail_jpeg
+from ccm_gpu.review.moves import require_images
+from ccm_gpu.review.pictures import card_picture
 from ccm_gpu.review.session import Review
 from ccm_gpu.workflows.job import Arguments
 
@@ -30,6 +31,7 @@ def review(arguments: Arguments) -> None:
     logging.getLogger("waitress.queue").setLevel(logging.ERROR)
     session, token = Review(run), secrets.token_urlsafe(32)
     require(os.access(run, os.W_OK), f"{run}: cannot be written to, so no answer could be saved; review a copy of it")
+    require_images(run, session.state().audit.archive)
     try:
         listener = socket.create_server((HOST, port))
     except OSError as error:
@@ -51,4 +53,4 @@ def _warm_up(session: Review) -> None:
     audit = session.state().audit
     for path in session.queue(1):
         with suppress(UserError):  # the page says which files cannot be read
-            thumbnail_jpeg(audit.images[audit.rows[path]])
+            card_picture(audit.images[audit.rows[path]])

@@ -13,18 +13,22 @@ from torch import Tensor
 from ccm_gpu.classifier.explanation import similarities
 from ccm_gpu.classifier.model import Model
 from ccm_gpu.classifier.storage import load_model
-from ccm_gpu.curation.archive import AXES_FILE, Archive
+from ccm_gpu.curation.archive import AXES_FILE
 from ccm_gpu.curation.embedding import SEARCHED_AXES
 from ccm_gpu.data.datasets.dataset import Dataset
 from ccm_gpu.data.datasets.vectors import holds_vectors, open_vectors
 from ccm_gpu.data.output import write_rows
-from ccm_gpu.errors import require
+from ccm_gpu.errors import require, require_choice
 from ccm_gpu.features.extractor import Described
 from ccm_gpu.features.poses import Posed
 from ccm_gpu.report.pictures import draw_contact_sheet
-from ccm_gpu.runtime.threads import spans
+from ccm_gpu.review.answers import saved_answers
+from ccm_gpu.review.dataset import NO_LABELS_YET, dataset_of, usable_rows
+from ccm_gpu.review.moves import require_images
+from ccm_gpu.runtime.threads import parallel_map, spans
+from ccm_gpu.workflows.describing import describe_data
 from ccm_gpu.workflows.evaluate import model_for_data
-from ccm_gpu.workflows.inputs import checked, data_notes, describe_data, list_data, refuse_unless_skipping
+from ccm_gpu.workflows.inputs import checked, data_notes, list_data, refuse_unless_skipping
 from ccm_gpu.workflows.job import Job
 from ccm_gpu.workflows.one_image import claim_picture, describe_query, save_picture
 from ccm_gpu.workflows.run.folder import CONFIG_FILE
@@ -62,11 +66,12 @@ def similar(job: Job) -> None:
 
 
 def _among_data(job: Job, model: Model, source: Path, query: Described) -> list[_Match]:
-    (data,) = list_data(job.arguments, (source, None))
     encoded, poses = model.undo_poses(query)
-    data = data.subset([row for row, label in enumerate(data.labels) if label is not None])
     if os.path.isfile(source / AXES_FILE):  # noqa: PTH113 (Path's raises on an overlong name)
-        data = data.subset(_candidates(job, source, data, Posed(job.arguments.inputs[0], int(poses))))
+        data = _candidates(job, source, Posed(job.arguments.inputs[0], int(poses)))
+    else:
+        (data,) = list_data(job.arguments, (source, None))
+        data = data.subset([row for row, label in enumerate(data.labels) if label is not None])
     data = checked(job, source, data)
     refuse_unless_skipping(job, [one.error for one in data.left_out])
     data, described = describe_data(job, model.reader, data)
@@ -77,23 +82,38 @@ def _among_data(job: Job, model: Model, source: Path, query: Described) -> list[
     return [_Match(data.images[row], data.names[row], labels[row], float(values[row])) for row in _best(job, values)]
 
 
-def _candidates(job: Job, run: Path, data: Dataset, image: Posed) -> list[int]:
-    """The rows of an audit's DATA that lie nearest to an image among the audit's vectors."""
-    archive = Archive.load(run)
-    rows = {path: row for row, path in enumerate(archive.paths)}
+def _candidates(job: Job, run: Path, image: Posed) -> Dataset:
+    """The labelled images of an audit that lie nearest to an image among the audit's vectors."""
+    _refuse_options_of_tables(job, run)
+    answers = saved_answers(run)
+    archive, targets = answers.archive, job.arguments.labels or [*answers.archive.targets]
+    for target in targets:
+        require_choice("--label", target, archive.targets)
+    require_images(run, archive)
+    is_labelled = [*map(any, zip(*(answers.labels(target).cells for target in targets), strict=True))]
+    rows = torch.tensor([row for row in usable_rows(answers) if is_labelled[row]])
+    require(len(rows), NO_LABELS_YET.format(run))
+
     vectors = archive.vectors[:, :SEARCHED_AXES].float()
-    if (own := rows.get(os.path.realpath(str(image.image)))) is not None:
-        place = vectors[own]
+    if (path := os.path.realpath(str(image.image))) in archive.paths:
+        place = vectors[archive.paths.index(path)]
     else:
         has_network = "pretrained" in yaml.safe_load((run / CONFIG_FILE).read_text(encoding="utf-8"))
         axes = load_model(run / AXES_FILE, job.device, job.arguments.backbone if has_network else None)
         place = axes.assess(axes.reader([image])).scores[0][0]
-    distances = (vectors - place).square().sum(1)[[rows[name] for name in data.names]]
-    return distances.argsort(stable=True)[: job.arguments.top + SPARE_CANDIDATES].tolist()
+    nearest = (vectors - place).square_().sum(1)[rows].argsort(stable=True)[: job.arguments.top + SPARE_CANDIDATES]
+    return dataset_of(answers, rows[nearest].tolist(), targets)
+
+
+def _refuse_options_of_tables(job: Job, source: Path) -> None:
+    for name in ("path_column", "images", "patient", "patient_pattern"):
+        flag = f"--{name.replace('_', '-')}"
+        require(getattr(job.arguments, name) is None, f"{flag} cannot apply: {source} lists its own images; drop it")
 
 
 def _among_vectors(job: Job, model: Model, file: Path, query: Described) -> list[_Match]:
     require(not job.arguments.labels, f"--label cannot apply: {file} holds no labels; drop it")
+    _refuse_options_of_tables(job, file)
     paths, vectors = open_vectors(file)
     (image,) = job.arguments.inputs
     row = next((paths.index(name) for name in (str(image), os.path.realpath(image)) if name in paths), None)
@@ -105,7 +125,7 @@ def _among_vectors(job: Job, model: Model, file: Path, query: Described) -> list
         block = torch.from_numpy(vectors[rows])
         return block @ own / (torch.linalg.vector_norm(block, dim=1) * own.norm()).clamp(min=1e-12)
 
-    values = torch.cat([*map(cosines, spans(len(vectors), ROWS_IN_CACHE))])
+    values = torch.cat([*parallel_map(cosines, spans(len(vectors), ROWS_IN_CACHE))])
     best = _best(job, values)
     # Models of one method give vectors of one length, so only an image can tell them apart.
     if row is None and not (again := model.reader([paths[best[0]]])).problems:

@@ -53,7 +53,7 @@ def test_vectors_are_a_kernel_pca_also_beyond_the_landmarks(textures, device, mo
     method = ccm_gpu.make_classifier("nearest").method
     described = method.reader(device)(textures[0])
     monkeypatch.setattr(embedding, "STREAMED_AT_ONCE", 5)
-    vectors, (term,), axes = embedding.embed(method, described, torch.arange(24), NO_CACHE)
+    vectors, (term,), axes = embedding.embed(method, described, torch.zeros(36).long(), torch.arange(24), NO_CACHE)
     pixels = described.cues["thumbnail"].take()["vector"].double().cpu().numpy()
     expected = KernelPCA(kernel="rbf", gamma=term.kernel.gamma).fit(pixels[:24]).transform(pixels)
     expected /= np.square(expected[:24]).sum(1).mean() ** 0.5

@@ -166,7 +166,7 @@ def test_markup_stays_text_and_pictures_load_in_a_browser(in_browser):
         title: d.title, scripts: d.scripts.length, pictures: [...d.images].map(image => image.naturalWidth),
         outside: d.querySelectorAll('[href], [src]:not([src^="data:"])').length}}""",
     )
-    assert found == {"texts": [MARKUP] * len(places), "title": MARKUP, "scripts": 0, "pictures": [20], "outside": 0}
+    assert found == {"texts": [MARKUP] * len(places), "title": MARKUP, "scripts": 0, "pictures": [192], "outside": 0}
 
 
 def test_57_long_labels_fit_a_laptop_screen_in_a_browser(in_browser):

@@ -14,7 +14,7 @@ from ccm_gpu.review.dataset import reviewed_dataset
 
 
 def test_only_what_a_person_confirmed_is_changed_or_trained_on(audits):
-    run, path = audits.messy(), audits.path
+    run, path = audits.messy(pictures=True), audits.path
     review = Review(run)
     assert saved_answers(run).changes() == [] and not (run / "answers.sqlite").exists()
     review.answer({Path(path(0)): " CHEST ", path(2): "new  class", path(3): "chest", path(5): "hand"})

@@ -74,6 +74,6 @@ def test_a_malformed_step_is_refused(client, audits, action, body):
 
 def test_the_command_names_what_is_wrong(run_cli, audits):
     assert "name the RUN of an audit" in run_cli("review", audits.folder)[2]
-    assert "must be from 1 to 65535" in run_cli("review", audits.messy(), "--port", 70000)[2]
+    assert "must be from 1 to 65535" in run_cli("review", audits.messy(pictures=True), "--port", 70000)[2]
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert "already in use; choose another" in run_cli("review", audits.run, "--port", taken.getsockname()[1])[2]

@@ -11,21 +11,24 @@ from ccm_gpu.curation.archive import AXES_FILE, Archive
 from ccm_gpu.curation.embedding import Embedding, embed, embedded_cues
 from ccm_gpu.curation.inspection import inspect
 from ccm_gpu.curation.modalities import other_modalities
-from ccm_gpu.curation.poses import pose_evidence, settle, tried_poses
+from ccm_gpu.curation.poses import pose_evidence, settled_rows, tried_poses
 from ccm_gpu.curation.ridge import FoldRidge
 from ccm_gpu.curation.strangers import LEAST_IMAGES, graininess
 from ccm_gpu.data.datasets.dataset import Dataset
 from ccm_gpu.data.datasets.listing import LeftOut, Need
 from ccm_gpu.data.output import write_csv
 from ccm_gpu.errors import NoPicture, require, summarised
-from ccm_gpu.features.extractor import Described
+from ccm_gpu.features.extractor import Described, Reader
 from ccm_gpu.features.poses import pose_name
 from ccm_gpu.learning.labels import Labels
+from ccm_gpu.review.moves import carry_answers_over
 from ccm_gpu.runtime.progress import timed
 from ccm_gpu.workflows.audit.findings import FINDINGS_FILE, Marks, finding_cards, finding_counts, findings_of, paths_of
 from ccm_gpu.workflows.audit.suspects import audited, result_of, write_suspects
+from ccm_gpu.workflows.describing import describe_data
+from ccm_gpu.workflows.digests import data_digest
 from ccm_gpu.workflows.grouping import given_folds, group_images, split_into_folds
-from ccm_gpu.workflows.inputs import checked, data_digest, data_notes, describe_data, list_data, refuse_unless_skipping
+from ccm_gpu.workflows.inputs import checked, data_notes, list_data, refuse_unless_skipping
 from ccm_gpu.workflows.job import Job
 from ccm_gpu.workflows.run.figures import Figures
 from ccm_gpu.workflows.run.folder import claim_run_folder
@@ -41,8 +44,7 @@ def audit(job: Job) -> Figures:
     run, source = claim_run_folder(job.arguments), Path(job.arguments.data or "").resolve()
     data, modalities = _open_archive(job)
     n_folds = None if given_folds(job, data) else job.settings.data.folds
-    describers = {cue: job.method.cues[cue].describer() for cue in embedded_cues(job.method)} | POSE_DESCRIBERS
-    data, described = describe_data(job, replace(job.method.reader(job.device), describers=describers), data)
+    data, described = describe_data(job, _reader(job), data)
     require(data.images, f"no image could be read:\n{summarised(one.error for one in data.left_out)}")
     targets = [Labels.of(name, x.sets, bool(x.separator)) for name, x in data.targets.items() if any(x.cells)]
     grouping = group_images(data, described.identity, job.cache, n_folds if targets else None)
@@ -50,9 +52,10 @@ def audit(job: Job) -> Figures:
 
     marks = Marks.before_learning(data, modalities, grouping.originals)
     (vectors, terms, axes), poses = _embed_upright(job, described, grouping.groups, folds, targets, marks)
-    marks = replace(marks, poses=poses)
+    marks, identity = replace(marks, poses=poses), described.identity
+    del described  # it takes gigabytes in a large archive, and judging many classes needs the room
     ridge = FoldRidge.for_archive(vectors, folds, grouping.groups, marks.is_plain)
-    is_stranger, judgements = inspect(ridge, targets, graininess(described.identity), marks.is_declared, marks.is_plain)
+    is_stranger, judgements = inspect(ridge, targets, graininess(identity), marks.is_declared, marks.is_plain)
     marks = replace(marks, is_stranger=is_stranger, poses=marks.poses * ~is_stranger)
 
     paths, findings = paths_of(data, source), findings_of(data, source, marks)
@@ -60,22 +63,26 @@ def audit(job: Job) -> Figures:
         result_of(job, name, column, judgements.get(name), grouping.groups, marks, terms)
         for name, column in data.targets.items()
     ]
-    archive = Archive(paths, vectors.half().cpu(), grouping.groups, {x.name: audited(x) for x in results}, findings)
-    answers = ["yes" if is_foreign else "no" for is_foreign in marks.is_foreign.tolist()]
-    looks = [*map(Look, map(pose_name, marks.poses.tolist()), answers)]
+    stored = {result.name: audited(result) for result in results}
+    fingerprints = identity.only("fingerprints").take()["fingerprints"].cpu()
+    archive = Archive(paths, vectors.half().cpu(), grouping.groups, stored, findings, fingerprints)
+    assert job.arguments.out is not None
+    answer_notes = carry_answers_over(job.arguments.out, archive)
+    unfamiliar = ["yes" if is_foreign else "no" for is_foreign in marks.is_foreign.tolist()]
+    looks = [*map(Look, map(pose_name, marks.poses.tolist()), unfamiliar)]
     outcome = Outcome(
-        job.method,
-        "least_squares",
-        "held-out images",
-        data,
-        results,
-        grouping,
-        data_digest(data, described.identity),
-        _notes(job, replace(data, left_out=_unexplained(data, modalities))),
-        fold_names,
-        {"n_folds": len(folds.unique()), "n_audited": len(paths), "findings": finding_counts(findings)},
-        looks,
-        finding_cards(data, source, findings, job.settings.report.thumbnails),
+        method=job.method,
+        solver="least_squares",
+        scored_on="held-out images",
+        data=data,
+        results=results,
+        grouping=grouping,
+        data_digest=data_digest(data, identity),
+        notes=[*_notes(job, replace(data, left_out=_unexplained(data, modalities))), *answer_notes],
+        folds=fold_names,
+        figures={"n_folds": len(folds.unique()), "n_audited": len(paths), "findings": finding_counts(findings)},
+        looks=looks,
+        findings=finding_cards(data, source, findings, job.settings.report.thumbnails),
     )
     with run.writing() as folder:
         with timed("save"):
@@ -104,16 +111,29 @@ def _unexplained(data: Dataset, modalities: dict[Path, str]) -> list[LeftOut]:
     return [one for one in unreadable if not (isinstance(one.source, Path) and one.source in modalities)]
 
 
+def _seeks_poses(job: Job) -> bool:
+    """With every method, unless the user has turned it off."""
+    return job.method.undo_poses or "undo_poses" not in job.given_keys
+
+
+def _reader(job: Job) -> Reader:
+    """It describes only what the audit will use."""
+    describers = {cue: job.method.cues[cue].describer() for cue in embedded_cues(job.method)}
+    return replace(
+        job.method.reader(job.device), describers=describers | (POSE_DESCRIBERS if _seeks_poses(job) else {})
+    )
+
+
 def _embed_upright(
     job: Job, described: Described, groups: Tensor, folds: Tensor, targets: list[Labels], marks: Marks
 ) -> tuple[Embedding, Tensor]:
     """The images' vectors with their poses undone, and those poses."""
-    is_searched = ~marks.is_declared & (job.method.undo_poses or "undo_poses" not in job.given_keys)
+    is_searched = ~marks.is_declared & _seeks_poses(job)
     evidence = pose_evidence(described, groups, targets, is_searched, job.method.seed)
     rows, poses = tried_poses(evidence)
-    embedding = embed(job.method, described.subset(rows).undone(poses), marks.is_plain.nonzero()[:, 0], job.cache)
+    embedding = embed(job.method, described.subset(rows), poses, marks.is_plain.nonzero()[:, 0], job.cache)
     ridge = FoldRidge.for_archive(embedding.vectors, folds[rows], groups[rows], marks.is_plain)
-    chosen = settle(evidence, ridge, targets, marks.is_plain & (poses[: len(groups)] == 0))
+    chosen = settled_rows(evidence, ridge, targets, marks.is_plain & (poses[: len(groups)] == 0))
     return embedding._replace(vectors=embedding.vectors[chosen]), poses[chosen]
 
 

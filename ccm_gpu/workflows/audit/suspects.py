@@ -81,8 +81,9 @@ def _keep_own_names(result: Result, alike_labels: list[list[str]]) -> None:
             names = {*guess} - {commonest[label] for label in kept} | {*kept}
             predicted = (result.truth.separator or "").join(sorted(names))
             result.predictions[row] = result.predictions[row]._replace(predicted=predicted)
-    for group in alike_labels if result.probabilities is not None else ():
-        assert result.probabilities is not None
+    if result.probabilities is None:
+        return
+    for group in alike_labels:  # their shared probability is split by their sizes
         columns = [*map(result.classes.index, group)]
         sizes = torch.tensor([sum(label in (own or ()) for own in sets) for label in group])
         result.probabilities[:, columns] = result.probabilities[:, columns[:1]] * (sizes / sizes.sum())
