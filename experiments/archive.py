@@ -1,35 +1,37 @@
 """What the audit finds, and what an archive's formats do to a method.
 
-audit: change 1% or 15% of DATA's labels, and see how many of the top suspects are those. Needs cleanlab.
+audit: change 1% or 15% of DATA's labels, and see how many of the top suspects are those.
 messy: DATA is a folder of archives that messy_archive.py wrote, each in a subfolder with its truth.csv.
 hidden: take the labels from each class of DATA in turn, and see how many suggestions for it are withheld.
-scale: time what an audit learns, on DATA synthetic vectors and on ten times as many. DATA is a number.
 dicom: rewrite the images as 12-bit DICOM of both polarities and 16-bit PNG, and compare the errors.
+scale: time an audit and the start of its review, on --size warped copies of UNIFESP's images and on ten times as many.
+similar: time `similar` after start-up, with the loading of its model, among --size such images.
 
 With cache.enabled=true, the repeated audits of one set share their encoding.
 """
 
 import csv
-import resource
+import gc
+import io
+import json
+import sys
 import tempfile
-import time
 from collections import Counter, defaultdict
+from collections.abc import Iterator
+from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-import torch
-from common import duration, error_of, parse, print_table, run, write_data
+from common import CCM_GPU, best_seconds, duration, error_of, measure, parse, print_table, run, write_data
 from PIL import Image
-from workload import write_dicom
+from workload import write_dicom, write_workload
 
 import ccm_gpu
-from ccm_gpu.curation.embedding import MOST_AXES
-from ccm_gpu.curation.inspection import inspect
-from ccm_gpu.curation.ridge import FoldRidge
+from ccm_gpu import cli
 from ccm_gpu.data.datasets.dataset import Column, Dataset, load_dataset
-from ccm_gpu.learning.labels import Labels
 
+START_REVIEW = "import sys, ccm_gpu; ccm_gpu.Review(sys.argv[1]).queue()"
 LOOK_ALIKES = [
     ("chest", "thoracic_spine", "clavicles", "shoulder"),
     ("abdomen", "lumbar_spine", "pelvis", "hip"),
@@ -128,23 +130,57 @@ def hidden(source: Path, folder: Path, words: list[str]) -> None:
     print_table(["class without labels", "images", "withheld", "of other unlabelled images"], map(row, names))
 
 
-def scale(source: Path, folder: Path, words: list[str]) -> None:
-    def row(n_images: int, n_classes: int) -> list[object]:
-        torch.manual_seed(0)
-        true, spread = torch.randint(n_classes, (n_images,)), (torch.arange(MOST_AXES) + 10.0).rsqrt() / 3
-        vectors = torch.randn(n_images, MOST_AXES).add_(torch.randn(n_classes, MOST_AXES)[true], alpha=0.5).mul_(spread)
-        given = torch.where(torch.rand(n_images) < 0.1, torch.randint(n_classes, (n_images,)), true)
-        labels, rows = Labels.of("label", given[:, None].tolist(), is_set=False), torch.arange(n_images)
-        start, ridge = time.perf_counter(), FoldRidge.for_archive(vectors, rows // 2 % 5, rows // 2, rows >= 0)
-        _, judgements = inspect(ridge, [labels], torch.full((n_images,), 0.07), rows < 0, rows >= 0)
-        seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-        counts = int((given != true).sum()), round(float(judgements["label"].suspicion.nansum()))
-        return [f"{n_images:,}", f"{n_classes:,}", duration(seconds), f"{peak:.1f} GB", *counts]
+def _run_once(command: str, out: Path, *words: object) -> Path:
+    if not out.exists():
+        measure(*CCM_GPU, command, *words, "--out", out)
+    return out
 
-    sizes = [(int(source.name) * factor, n_classes) for factor in (1, 10) for n_classes in (57, 1000)]
-    print_table(
-        ["images", "classes", "time", "peak so far", "wrong labels", "estimate"], (row(*size) for size in sizes)
-    )
+
+def scale(source: Path, folder: Path, words: list[str], size: int) -> None:
+    def row(n_images: int) -> tuple[float, list[str]]:
+        table, audited = write_workload(source, folder / str(n_images), n_images)[0], folder / f"audit-{n_images}"
+        audit = measure(*CCM_GPU, "audit", table, "--out", audited, "--overwrite", *words)
+        print(json.loads((audited / "metrics.json").read_text())["seconds"], file=sys.stderr)
+        review = measure(sys.executable, "-c", START_REVIEW, audited)
+        cells = [cell for one in (audit, review) for cell in (duration(one.seconds), f"{one.gigabytes:.1f} GB")]
+        return audit.seconds + review.seconds, [f"{n_images:,}", *cells]
+
+    def rows() -> Iterator[list[str]]:
+        seconds, cells = row(size)
+        yield [*cells, "1x"]
+        longer, cells = row(10 * size)
+        yield [*cells, f"{longer / seconds:.1f}x"]
+
+    run("demo", *words)  # compiles the kernels
+    print_table(["images", "`audit`", "its peak memory", "the review's start", "its peak memory", "both times"], rows())
+
+
+def similar(source: Path, folder: Path, words: list[str], size: int) -> None:
+    tables = write_workload(source, folder / str(size), size)
+    stored, others = (load_dataset(table).images for table in tables)
+    model = _run_once("train", folder / f"model-{size}", tables[0], *words)
+    sources = {
+        "an audit's RUN": _run_once("audit", folder / f"audit-{size}", tables[0], *words),
+        "the file of `embed`": _run_once("embed", folder / f"vectors-{size}.npz", model, *stored),
+    }
+
+    def seconds(*command: object) -> float:
+        """In this process, which has started already."""
+
+        def once() -> None:
+            with redirect_stdout(io.StringIO()):
+                if cli.main([*map(str, command)]):
+                    sys.exit(1)
+
+        return best_seconds(once, 5)
+
+    def row(name: str) -> list[str]:
+        commands = [("similar", model, image, "--in", sources[name]) for image in (stored[0], others[0])]
+        settings_alone = seconds(*commands[0], "--cfg", "job")
+        return [name, *(duration(seconds(*command) - settings_alone) for command in commands)]
+
+    gc.freeze()  # as the program does
+    print_table([f"among {size:,} images in", "one of them", "a new image"], map(row, sources))
 
 
 def dicom(source: Path, folder: Path, words: list[str]) -> None:
@@ -164,7 +200,16 @@ def dicom(source: Path, folder: Path, words: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    tables = {"audit": audit, "messy": messy, "hidden": hidden, "scale": scale, "dicom": dicom}
-    arguments, passed_on = parse(__doc__, tables)
-    with tempfile.TemporaryDirectory() as scratch:
-        tables[arguments.table](arguments.data, Path(scratch).resolve(), passed_on)
+    timings = {"scale": scale, "similar": similar}
+    tables = {"audit": audit, "messy": messy, "hidden": hidden, "dicom": dicom}
+    arguments, passed_on = parse(
+        __doc__,
+        [*tables, *timings],
+        size={"type": int, "default": 9000, "help": "the number of images for `scale` and `similar`"},
+        work={"type": Path, "default": Path("runs/speed"), "help": "keeps their images and runs, as for speed.py"},
+    )
+    if arguments.table in timings:
+        timings[arguments.table](arguments.data, arguments.work.resolve(), passed_on, arguments.size)
+    else:
+        with tempfile.TemporaryDirectory() as scratch:
+            tables[arguments.table](arguments.data, Path(scratch).resolve(), passed_on)
