@@ -136,9 +136,10 @@ def image_ops(images: list[torch.Tensor], centres: torch.Tensor) -> Iterator[Row
     for name, (own, other) in pairs.items():
         yield compared(f"`{name}`, 1,000 images", ours(own), "`stock.py`", peer(other))
     if device.type == "cpu":
-        fused = ours(lambda b: gradient_descriptors(fields[b], steered=True))
+        windows = torch.cartesian_prod(*[torch.arange(42)] * 2)
+        fused = ours(lambda b: gradient_descriptors(fields[b], windows, steered=True))
         with mock.patch.dict(os.environ, CCM_GPU_KERNELS="torch"):
-            plain = ours(lambda b: gradient_descriptors(fields[b], steered=True))
+            plain = ours(lambda b: gradient_descriptors(fields[b], windows, steered=True))
         yield compared("`gradient_descriptors` at 180 px, 1,000 images", fused, "plain torch", plain)
 
 

@@ -112,13 +112,15 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
             labels.require_variety()
 
         method = self.method.pinned()
-        reader, others = method.reader(resolve_device(self.device)), None
+        device, others = resolve_device(self.device), None
         if unlabelled is not None:
             offered = as_images(unlabelled)
             require(len(offered), "unlabelled holds no image: give some, or leave it out")
-            others = reader([offered[row] for row in rows_to_adapt_to(len(offered), method.seed)])
+            others = method.reader(device, n_training=0)(
+                [offered[row] for row in rows_to_adapt_to(len(offered), method.seed)]
+            )
             others = others.subset(_has_picture(others).nonzero()[:, 0])
-        described = reader(images)
+        described = method.reader(device, len(images))(images)
         rows = (torch.stack([labels.known for labels in targets]).any(0) & _has_picture(described)).nonzero()[:, 0]
         described, targets = described.subset(rows), [labels.subset(rows).occurring() for labels in targets]
         for labels in targets:

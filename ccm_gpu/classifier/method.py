@@ -12,9 +12,13 @@ from ccm_gpu.features.cues.fisher import FisherCue
 from ccm_gpu.features.cues.pretrained.cue import PretrainedCue
 from ccm_gpu.features.extractor import Reader
 from ccm_gpu.features.registry import known_cues
+from ccm_gpu.features.training_set import MOST_SEARCHED_IMAGES
 from ccm_gpu.learning.heads import Term
 from ccm_gpu.learning.settings import SVMSettings
+from ccm_gpu.learning.tuning import starting_mix
 from ccm_gpu.svm.kernels import COEF0, DEGREE, Kernel
+
+SAMPLED_IMAGES = 1.3 * MOST_SEARCHED_IMAGES  # so that the search finds enough of them when a fold is held out
 
 
 @dataclass
@@ -86,14 +90,22 @@ class Method:
         """Whether a large file may be decoded at a lower resolution. The papers' methods depend on every pixel."""
         return any(isinstance(cue, FisherCue | PretrainedCue) for cue in self.cues.values())
 
-    def reader(self, device: torch.device) -> Reader:
+    def reader(self, device: torch.device, n_training: int | None = None) -> Reader:
+        """Told how many of its images are for training, it spares the cues that tuning tries on only some of those."""
         describers = {name: cue.describer() for name, cue in self.cues.items()}
-        return Reader(
+        reader = Reader(
             describers | (POSE_DESCRIBERS if self.undo_poses else {}),
             self.image_size,
             device,
             may_draft=self.takes_drafts,
         )
+        uses_labels = any(stage.uses_labels for cue in self.cues.values() for stage in cue.stages())
+        if not self.tune or uses_labels or n_training is None or 0 < n_training <= SAMPLED_IMAGES:
+            return reader
+        starting = {term.cue for term in starting_mix(self.terms())}
+        others = [*reader.describers.values()]  # a description that two cues share costs the second nothing
+        sampled = tuple(name for name, own in describers.items() if name not in starting and others.count(own) == 1)
+        return replace(reader, sampled=sampled, share=n_training and SAMPLED_IMAGES / n_training) if sampled else reader
 
     def to_config(self) -> dict[str, Any]:
         """Plain values under their config keys."""

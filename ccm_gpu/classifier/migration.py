@@ -8,7 +8,7 @@ import torch
 from ccm_gpu.classifier.format_1 import FORMAT_1_CONSTANTS
 from ccm_gpu.runtime.rows import Arrays
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 
 Header = dict[str, Any]
 
@@ -56,7 +56,16 @@ def _from_format_2(old: Header, tensors: Arrays) -> tuple[Header, Arrays]:
     return old | {"targets": targets, "poses": None, "neighbourhood": None}, tensors
 
 
-STEPS = {1: _from_format_1, 2: _from_format_2}  # each turns its format into the next
+def _from_format_3(old: Header, tensors: Arrays) -> tuple[Header, Arrays]:
+    """Its Fisher cues took a descriptor at every place of the grid, and kept smaller shares."""
+    for cue in old["method"].keys() & {"steered", "texture", "upright", "relational"}:
+        old["method"][cue]["thinning"] = 1
+        if cue in old["cues"]:
+            old["cues"][cue] = old["cues"][cue] | {"least_share": 1e-5}
+    return old, tensors
+
+
+STEPS = {1: _from_format_1, 2: _from_format_2, 3: _from_format_3}  # each turns its format into the next
 
 
 def migrated(header: Header, tensors: Arrays, version: int) -> tuple[Header, Arrays]:

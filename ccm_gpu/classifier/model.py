@@ -65,18 +65,19 @@ class Model:
             return self._encoded(described), torch.zeros(len(described), dtype=torch.long)
         evidence = finder.evidence(finder.cells(described))
         evidence[list(described.problems), 0] = torch.inf
-        is_tried = evidence >= evidence.amax(1, keepdim=True) - finder.doubtful_gap
+        evidence = finder.contenders(evidence)
+        is_tried = evidence > -torch.inf
         rows, poses = is_tried.nonzero().T
         tried = self._encoded(described.subset(rows).undone(poses))
         if len(contested := (is_tried.sum(1) > 1)[rows].nonzero()[:, 0]):
             scores = decision_values([target.scorer for target in self.targets], subset(tried, contested))
             clearness = torch.stack([one.rule.clearness(own) for one, own in zip(self.targets, scores, strict=True)])
             evidence[rows[contested], poses[contested]] += finder.decision_weight * clearness.mean(0)
-        best = evidence.masked_fill(~is_tried, -torch.inf).argmax(1)
+        best = evidence.argmax(1)
         return subset(tried, (poses == best[rows]).nonzero()[:, 0]), best
 
     def _encoded(self, described: Described) -> Encodings:
-        return {cue: encoder.encoding(described.cues[cue]) for cue, encoder in self.encoders.items()}
+        return {cue: encoder.encoding(described.whole(cue)) for cue, encoder in self.encoders.items()}
 
     def encodings(self, described: Described) -> Encodings:
         return self.undo_poses(described)[0]

@@ -13,10 +13,10 @@ from ccm_gpu.classifier.pose import adapted_finder, fit_poses
 from ccm_gpu.errors import require
 from ccm_gpu.features.encoder import Encodings
 from ccm_gpu.features.extractor import Described
-from ccm_gpu.features.training_set import TrainingSet
+from ccm_gpu.features.training_set import MOST_SEARCHED_IMAGES, TrainingSet
 from ccm_gpu.learning.adaptation import adapted
 from ccm_gpu.learning.calibration import Calibration, log_losses
-from ccm_gpu.learning.familiarity import fit_neighbourhood, lowest_familiar
+from ccm_gpu.learning.familiarity import fit_neighbourhood, landmark_rows, lowest_familiar
 from ccm_gpu.learning.heads import Term, mean_kernel
 from ccm_gpu.learning.labels import Labels
 from ccm_gpu.learning.problem import Problem
@@ -26,10 +26,8 @@ from ccm_gpu.learning.target import Target
 from ccm_gpu.learning.tuning import Mix, is_clear_gain, search, starting_mix, with_gamma
 from ccm_gpu.runtime.cache import NO_CACHE, Cache
 from ccm_gpu.runtime.progress import timed
-from ccm_gpu.runtime.rows import sample_rows
 from ccm_gpu.svm.exact import DEFAULT_C
 
-MOST_SEARCHED_IMAGES = 2000  # the search for settings runs on a sample of a larger training set
 FEW_IMAGES = 4000  # up to here, every inner fold can afford a linear solve
 INNER_FALSE_ALARMS = 5 / 4  # the inner folds' models know four fifths of the images, and so raise more false alarms
 ROOM_FOR_GRAMS = 4 << 30  # bytes
@@ -62,7 +60,7 @@ def train(
     kind = method.svm.solver_for(len(images.source))
     terms = _untuned_terms(method, images, kind)
     is_reused = len(targets) > 1 or len(images.source) <= MOST_SEARCHED_IMAGES
-    grams = Grams(ROOM_FOR_GRAMS if is_reused else 0)
+    grams = Grams(ROOM_FOR_GRAMS if is_reused else 0, landmark_rows(len(groups), method.seed) if method.tune else None)
     learned = [_learn(method, images, _problem(method, images, one, groups, grams), terms, groups) for one in targets]
     used = dict.fromkeys(head.term.cue for one in learned for head in one.target.scorer.heads)
     describers = {name: described.reader.describers[name] for name in (*used, *(finder.views if finder else ()))}
@@ -95,7 +93,7 @@ def _with_familiarity(model: Model, encodings: Encodings, groups: Tensor, learne
     with timed("familiarity"):
         # A cue that says little about the known classes may say much about strangers, so the weights are evened.
         kernel = mean_kernel([target.scorer for target in model.targets], power=0.5)
-        neighbourhood, closeness = fit_neighbourhood(kernel, encodings, groups, method.seed)
+        neighbourhood, closeness = fit_neighbourhood(kernel, encodings, learned[0].problem.grams, groups, method.seed)
     rate = method.false_alarms * INNER_FALSE_ALARMS
     scored = [target.rule.clearness(scores) + closeness[rows] for target, _, (rows, scores) in learned]
     scored = [own[~own.isnan()] for own in scored]
@@ -160,8 +158,7 @@ def _problem(method: Method, images: TrainingSet, labels: Labels, groups: Tensor
 
 def _search(problem: Problem, images: TrainingSet, terms: Sequence[Term]) -> Mix:
     if len(images.source) > MOST_SEARCHED_IMAGES:
-        known = problem.labels.known.nonzero()[:, 0]
-        rows = known[sample_rows(len(known), MOST_SEARCHED_IMAGES, problem.seed)]
+        rows = images.searched(problem.labels.known)
         encodings = images.sample(rows, needed={term.cue for term in starting_mix(terms)})
         problem = problem.sample(rows, encodings, problem.grams if problem.grams.room else Grams(ROOM_FOR_GRAMS))
 

@@ -2,9 +2,9 @@
 
 import math
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -43,6 +43,10 @@ class Described:
     def __len__(self) -> int:
         return len(self.identity)
 
+    @property
+    def fingerprints(self) -> Tensor:
+        return self.identity.only("fingerprints").take()["fingerprints"]
+
     def subset(self, rows: Tensor) -> Self:
         """Rows whose images were read."""
         cues = {name: description.subset(rows) for name, description in self.cues.items()}
@@ -65,14 +69,27 @@ class Described:
         moved = poses.nonzero()[:, 0]
         if not len(moved):
             return self
-        images = [
-            Posed(self.images[int(place)], int(pose))
-            for place, pose in zip(self.places[moved], poses[moved], strict=True)
-        ]
-        again = replace(self.reader, sketches=False)(images)
+        images = [self.images[place] for place in self.places.tolist()]
+        for row in moved.tolist():
+            images[row] = Posed(images[row], int(poses[row]))
+        posed = replace(self, images=images, places=torch.arange(len(images)))
+        return replace(posed, cues=posed._read_again(moved, self.cues))
+
+    def whole(self, cue: str) -> Rows:
+        """The cue's description of every image, even if the reader gave it for a sample only."""
+        if cue not in self.reader.sampled:
+            return self.cues[cue]
+        is_lacking = ~self.reader.samples(self.fingerprints.cpu())
+        is_lacking[list(self.problems)] = False
+        return self._read_again(is_lacking.nonzero()[:, 0], [cue])[cue] if is_lacking.any() else self.cues[cue]
+
+    def _read_again(self, rows: Tensor, cues: Collection[str]) -> dict[str, Rows]:
+        describers = {cue: self.reader.describers[cue] for cue in cues}
+        reader = replace(self.reader, describers=describers, sketches=False, sampled=())
+        again = reader([self.images[place] for place in self.places[rows].tolist()])
         require(not again.problems, summarised(again.problems.values()))
-        rows = torch.arange(len(self)).index_put_((moved,), torch.arange(len(moved)) + len(self))
-        return replace(self, cues={name: own.joined(again.cues[name]).subset(rows) for name, own in self.cues.items()})
+        order = torch.arange(len(self)).index_put_((rows,), torch.arange(len(rows)) + len(self))
+        return {cue: self.cues[cue].joined(again.cues[cue]).subset(order) for cue in cues}
 
     def chunks(self) -> Iterator[Self]:
         return (self.subset(rows) for rows in torch.arange(len(self)).split(STREAMED_AT_ONCE))
@@ -93,6 +110,13 @@ class Reader:
     device: torch.device
     sketches: bool = True  # labelling alone looks for no copies
     may_draft: bool = False  # decode a large file at a lower resolution, if its format allows
+    # A cue that will likely get no weight describes only a `share` of the images, on which tuning tries it.
+    sampled: tuple[str, ...] = ()
+    share: float = 1.0
+
+    def samples(self, fingerprints: Tensor) -> Tensor:
+        """Whether each image is in that share. Fingerprints are spread evenly over the positive 64-bit integers."""
+        return fingerprints < self.share * 2.0**63
 
     @property
     def _distinct(self) -> list[Describer]:
@@ -156,8 +180,28 @@ class Reader:
             {"sketches": sketch(canvas, loaded.sizes)} if self.sketches else {}
         )
         for number, describer in enumerate(self._distinct):
-            arrays |= {f"{number}/{name}": values for name, values in describer(canvas, loaded.sizes).items()}
+            is_sampled = any(self.describers[cue] == describer for cue in self.sampled)
+            described = self._of_sample(number, canvas, loaded) if is_sampled else describer(canvas, loaded.sizes)
+            arrays |= {f"{number}/{name}": values for name, values in described.items()}
         return arrays
+
+    def _of_sample(self, number: int, canvas: Tensor, loaded: _Loaded) -> Arrays:
+        """With zeros for the other images."""
+        describer, rows = self._distinct[number], self.samples(loaded.fingerprints).nonzero()[:, 0]
+        found = describer(canvas[rows], loaded.sizes[rows]) if len(rows) else {}
+        if number not in self._no_rows:
+            self._no_rows[number] = {name: x[:0] for name, x in describer(canvas[:1], loaded.sizes[:1]).items()}
+        return {
+            name: none.new_zeros(len(canvas), *none.shape[1:]).index_copy_(
+                0, rows.to(none.device), found.get(name, none)
+            )
+            for name, none in self._no_rows[number].items()
+        }
+
+    @cached_property
+    def _no_rows(self) -> dict[int, Arrays]:
+        """The shapes and types of each sampled describer's arrays, as arrays without a row."""
+        return {}
 
 
 def _picture(image: Source, side: int, may_draft: bool) -> np.ndarray:

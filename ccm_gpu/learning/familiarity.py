@@ -18,6 +18,7 @@ from ccm_gpu.features.encoder import Encodings, subset
 from ccm_gpu.learning.cosines import nearest_references
 from ccm_gpu.learning.feature_map import principal_axes
 from ccm_gpu.learning.heads import Head, Scorer, Term
+from ccm_gpu.learning.solvers import Grams
 from ccm_gpu.runtime.rows import sample_rows
 
 # These and the constants of Neighbourhood were chosen on UNIFESP.
@@ -59,27 +60,29 @@ class Neighbourhood:
         return self.likeness_weight * (likeness - self.least_likeness).clamp(max=0)
 
 
+def landmark_rows(n_images: int, seed: int) -> Tensor:
+    """The images that the axes are taken from. They are among the references."""
+    references = sample_rows(n_images, MOST_REFERENCES, seed)
+    return references[sample_rows(len(references), N_LANDMARKS, seed)]
+
+
 def fit_neighbourhood(
-    kernel: Mapping[Term, float], encodings: Encodings, groups: Tensor, seed: int
+    kernel: Mapping[Term, float], encodings: Encodings, grams: Grams, groups: Tensor, seed: int
 ) -> tuple[Neighbourhood, Tensor]:
     """Also gives each image's closeness to the other groups when its own is held out, or NaN if it never is.
 
     Args:
         kernel: the factor of each term.
+        grams: of the encodings, with `landmark_rows` as their landmarks.
         groups: of the images, which are the first rows of the encodings.
     """
     rows = sample_rows(len(groups), MOST_REFERENCES, seed)
-    chosen = sample_rows(len(rows), N_LANDMARKS, seed)
+    chosen = torch.searchsorted(rows, landmark_rows(len(groups), seed))
     landmarks = subset(encodings, rows[chosen])
     n_axes = min(N_AXES, max(len(chosen) // IMAGES_FOR_AN_AXIS, 2))
     n_neighbours = min(N_NEIGHBOURS, max(len(rows) // IMAGES_FOR_A_NEIGHBOUR, 3), len(rows))
-
-    def against_landmarks(some: Tensor) -> Tensor:
-        images = subset(encodings, some)
-        grams = (factor * landmarks[t.cue].gram(images[t.cue], t.part, t.kernel) for t, factor in kernel.items())
-        return sum(grams, start=torch.zeros(()))
-
-    gram = torch.cat([*map(against_landmarks, rows.split(2 * N_LANDMARKS))]).double()
+    parts = (factor * grams.with_landmarks(encodings[term.cue], term, rows) for term, factor in kernel.items())
+    gram = sum(parts, start=torch.zeros(())).double()
 
     def fitted(is_kept: Tensor) -> tuple[Neighbourhood, _Nearest]:
         """With the axes of some of the landmarks."""

@@ -24,7 +24,17 @@ class Grams:
     """Each term's Gram matrix and scale, kept for other mixes and targets while there is room."""
 
     room: int  # bytes
+    landmarks: Tensor | None = None  # columns that are kept in any case
     _kept: dict[tuple, tuple[Tensor, float]] = field(default_factory=dict)
+    _kept_columns: dict[tuple, Tensor] = field(default_factory=dict)
+
+    def with_landmarks(self, encoding: Encoding, term: Term, rows: Tensor) -> Tensor:
+        """The term's kernel between some rows and the landmarks."""
+        if (columns := self._kept_columns.get((encoding.key, term.part, term.kernel))) is not None:
+            return columns[rows]
+        assert self.landmarks is not None
+        landmarks, chunks = encoding.subset(self.landmarks), rows.split(2 * len(self.landmarks))
+        return torch.cat([landmarks.gram(encoding.subset(some), term.part, term.kernel) for some in chunks])
 
     def add(self, total: Tensor | None, encoding: Encoding, term: Term, centred: bool) -> tuple[Tensor, float]:
         """`total` plus the term's weighted matrix, and its scale."""
@@ -32,6 +42,10 @@ class Grams:
         if key not in self._kept:
             gram = encoding.gram(encoding, term.part, term.kernel)
             self._kept[key] = gram, gram_scale(gram, centred)
+            if self.landmarks is not None:
+                self._kept_columns[key] = gram[
+                    self.landmarks
+                ].T  # the matrix is symmetric, and rows are quicker to take
         keep = sum(gram.nbytes for gram, _ in self._kept.values()) <= self.room
         gram, scale = self._kept[key] if keep else self._kept.pop(key)
         if total is None:

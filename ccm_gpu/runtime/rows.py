@@ -18,7 +18,7 @@ from ccm_gpu.runtime.threads import map_on, spans
 Arrays = dict[str, Tensor]
 
 LARGEST_IN_MEMORY = 1 << 30  # bytes; a larger array goes to a memory-mapped temporary file
-CPU_BATCH, CPU_PICTURE_BATCH = 32, 4  # both stay within the caches
+CPU_BATCH, CPU_PICTURE_BATCH = 16, 4  # both stay within the caches
 LARGEST_GPU_BATCH = 256
 GPU_BYTES_PER_IMAGE = 64 << 20  # more than any stage needs
 
@@ -138,7 +138,7 @@ class Rows:
 
     def batches(self, function: Callable[[Arrays], Arrays]) -> Iterable[Arrays]:
         """The results of `function` on each batch, in order."""
-        size = batch_size(self.device, of_pictures=any(values.ndim == 4 for values in self.arrays.values()))
+        size = batch_size(self.device, of_pictures=False)
         return map_on(self.device, lambda rows: function(self.take(rows)), spans(len(self), size))
 
     def map(self, function: Callable[[Arrays], Arrays], title: str = "Encoding") -> Arrays:

@@ -47,7 +47,7 @@ def describe_for_training(job: Job, data: Dataset) -> tuple[Dataset, Described, 
     """`describe_data` for the job's method, and each target's labels. Labels that are of no use cost no reading."""
     targets = _labels_to_learn(job, data)
     check_irma_table(job, [labels.classes for labels in targets])
-    readable, described = describe_data(job, job.method.reader(job.device), data)
+    readable, described = describe_data(job, job.method.reader(job.device, len(data.images)), data)
     is_whole = len(readable.images) == len(data.images)
     return readable, described, targets if is_whole else _labels_to_learn(job, readable)
 

@@ -43,7 +43,9 @@ def train(job: Job) -> Figures:
 
     # All images are read before training, so that a damaged file costs no finished model.
     data, described, targets = describe_for_training(job, data)
-    test, test_images = describe_data(job, method.reader(job.device), test) if test.images else (test, None)
+    test, test_images = (
+        describe_data(job, method.reader(job.device, n_training=0), test) if test.images else (test, None)
+    )
     others, other_images = _describe_unlabelled(job, others) if others else (None, None)
 
     identity = described.identity
@@ -99,7 +101,7 @@ def _open_unlabelled(job: Job, path: Path) -> Dataset:
 
 
 def _describe_unlabelled(job: Job, data: Dataset) -> tuple[Dataset, Described]:
-    data, described = describe_data(job, job.method.reader(job.device), data)
+    data, described = describe_data(job, job.method.reader(job.device, n_training=0), data)
     faults = summarised(one.error for one in data.left_out)
     require(data.images, f"{job.arguments.unlabelled}: holds no image to adapt to:\n{faults}")
     return data, described

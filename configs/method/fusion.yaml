@@ -17,21 +17,25 @@ steered: # gradient descriptors, each turned to its own direction
   sides: [180, 128, 92, 64] # the scales, in pixels
   n_pairs: 96 # mirror pairs of words
   n_components: 48 # of a descriptor
+  thinning: 3 # a descriptor is taken at one in so many places of the grid
 texture: # the same without their positions, on evened grey levels
   crop: true
-  sides: [180, 128, 92, 64]
+  sides: [180, 92]
   n_pairs: 96
   n_components: 48
+  thinning: 2
 upright: # gradient descriptors as they lie
   crop: true
   sides: [180, 128, 92, 64]
   n_pairs: 48
   n_components: 48
+  thinning: 4
 relational: # Setia's relational features on a dense grid
   crop: true
   sides: [128, 64]
   n_pairs: 32
   n_components: 24
+  thinning: 3
   epsilon: 0.1
 layout: # a coarse grid of gradient directions
   n_cells: 8

@@ -13,6 +13,7 @@ from sklearn.utils import estimator_checks
 
 import ccm_gpu
 from ccm_gpu.cli.methods import config_names
+from ccm_gpu.features.cues.local import LocalDescriber
 
 NEED_A_DOWNLOAD = {"pretrained", "fusion_pretrained"}  # tests/features/test_pretrained.py runs them
 
@@ -57,9 +58,36 @@ def test_a_large_training_set_gets_the_linear_solver_and_files_for_its_arrays(te
 
 def test_the_search_can_run_on_a_sample(textures, monkeypatch):
     images, labels = textures
-    monkeypatch.setattr("ccm_gpu.classifier.training.MOST_SEARCHED_IMAGES", 20)
+    for module in "classifier.training", "features.training_set":
+        monkeypatch.setattr(f"ccm_gpu.{module}.MOST_SEARCHED_IMAGES", 20)
     for solver in ("smo", "linear"):
         assert small(svm__solver=solver).fit(images[:30], labels[:30]).score(images[30:], labels[30:]) == 1
+
+
+@pytest.mark.parametrize("earns_weight", [False, True])
+def test_describing_a_sample_with_a_minor_cue_changes_no_score(earns_weight, textures, monkeypatch):
+    def scores_and_work(n_sampled):
+        monkeypatch.setattr("ccm_gpu.classifier.method.SAMPLED_IMAGES", n_sampled)
+        counts.clear()
+        model = small("fusion", ccm__n_samples=500).fit(images[:30], labels[:30], unlabelled=images[30:])
+        assert ("ccm" in model.model_.encoders) == earns_weight
+        return model.decision_function(images), sum(counts)
+
+    def counted(self, canvas, sizes):
+        counts.append(len(canvas))
+        return describe(self, canvas, sizes)
+
+    (images, labels), counts, describe = textures, [], LocalDescriber.__call__
+    images = [*images[:5], images[5].T.copy(), *images[6:]]  # one is read again for its pose
+    monkeypatch.setattr(LocalDescriber, "__call__", counted)
+    monkeypatch.setattr("ccm_gpu.classifier.training.MOST_SEARCHED_IMAGES", 12)
+    monkeypatch.setattr("ccm_gpu.features.training_set.MOST_SEARCHED_IMAGES", 12)
+    monkeypatch.setattr(
+        "ccm_gpu.learning.tuning._best_mix", lambda terms, _: tuple(t for t in terms if earns_weight or t.cue != "ccm")
+    )
+    (few, little_work), (nearly_all, more_work) = scores_and_work(6), scores_and_work(29.999)
+    np.testing.assert_array_equal(few, nearly_all)
+    assert earns_weight or little_work < more_work - 10
 
 
 def test_results_depend_on_the_seed_alone(textures, device):

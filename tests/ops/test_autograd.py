@@ -98,7 +98,9 @@ CARRYING = {
     "resize_each": lambda x: resampling.resize_each(x, SIZES, (5, 5)),
     "exposed_fields": lambda x: field.exposed_fields(x, SIZES, 8),
     "direction_cells": lambda x: gradients.direction_cells(x, 4),
-    "turned_patches": lambda x: gradients.turned_patches(x.view(2, 4, 4, 8), torch.ones(2, 1, 1)),
+    "window_descriptors": lambda x: gradients.window_descriptors(
+        x.view(2, 4, 4, 8) + 1, torch.zeros(1, 2).long(), False, 1.5, 0.08
+    ),
     "residual_vectors": lambda x: fisher.residual_vectors(x[0], torch.eye(2, 16), torch.full((1,), 9.0)),
     "facade": layout.facade,
     "separable_blur": lambda x: dog.separable_blur(x[0], [0.25, 0.5, 0.25]),
@@ -112,7 +114,7 @@ REFUSING = {
     "float word numbers": lambda x: ops.cooccurrence(torch.zeros(1, 16, 2), x[0, :, 0], fuzzy=True),
     "dog_points": lambda x: dog.dog_points(x, 5),
     "kmeans": lambda x: words.kmeans(x[0, 0], 2, 0),
-    "gradient_descriptors": lambda x: gradients.gradient_descriptors(x, True),
+    "gradient_descriptors": lambda x: gradients.gradient_descriptors(x, torch.zeros(1, 2).long(), True),
     "mirror_pca": lambda x: fisher.mirror_pca(x[0, 0], torch.arange(16), 2),
     "fit_mixture": lambda x: fisher.fit_mixture(x[0, 0], torch.ones(16), 2),
     "fisher_vectors": lambda x: fisher.fisher_vectors(x[0], torch.ones(1, 16), MIXTURE),

@@ -8,7 +8,7 @@ from scipy.ndimage import correlate, map_coordinates
 from scipy.special import softmax
 from scipy.stats import norm
 
-from ccm_gpu.features.cues.fisher import GradientFisher, RelationalFisher
+from ccm_gpu.features.cues.fisher import GradientFisher, RelationalFisher, thinned_grid
 from ccm_gpu.ops.canvas import pack
 from ccm_gpu.ops.dense.field import FieldRule, field_boxes, texture_profiles
 from ccm_gpu.ops.dense.fisher import (
@@ -21,7 +21,7 @@ from ccm_gpu.ops.dense.fisher import (
     weighted_points,
     word_sums,
 )
-from ccm_gpu.ops.dense.gradients import direction_cells, direction_waves, gradient_descriptors, turned_patches
+from ccm_gpu.ops.dense.gradients import direction_cells, gradient_descriptors, window_descriptors
 
 
 def noise(*shape):
@@ -41,42 +41,55 @@ def test_direction_cells_equal_the_loops(cell, side, back_end):
     np.testing.assert_allclose(direction_cells(image[None, None].to(back_end), cell)[0].cpu(), expected, atol=1e-6)
 
 
-def test_turned_patches_equal_the_loops(back_end):
-    cells, turns = noise(1, 6, 6, 8), noise(1, 3, 3) * 2 * math.pi - math.pi / 2
-    ours = turned_patches(cells.to(back_end), turns.to(back_end))[0].cpu()
-    for i, j in itertools.product(range(3), range(3)):
-        turn, values = float(turns[0, i, j]), []
+@pytest.mark.parametrize("steered", [False, True])
+def test_window_descriptors_equal_the_loops(steered, back_end):
+    cells, angles = noise(1, 10, 10, 8) ** 4, np.arange(8) * math.pi / 4
+    windows = torch.cartesian_prod(torch.arange(7), torch.arange(7))
+    ours = window_descriptors(cells.to(back_end), windows.to(back_end), steered, 1.5, 0.08)[0].cpu()
+    for found, (x, y) in zip(ours, windows.tolist(), strict=True):
+        energy = cells[0, y : y + 4, x : x + 4].sum((0, 1)).numpy()
+        axis = np.angle(energy @ np.exp(2j * angles)) / 2
+        turn, values = steered * (axis + math.pi * (energy @ np.cos(angles - axis) < 0)), []
         for down, across in itertools.product([-2.25, -0.75, 0.75, 2.25], repeat=2):
-            at = complex(j + 1.5, i + 1.5) + complex(across, down) * np.exp(1j * turn)
-            found = [
-                map_coordinates(cells[0, ..., k], [[at.imag], [at.real]], order=1, mode="nearest")[0] for k in range(8)
+            at = complex(x + 1.5, y + 1.5) + complex(across, down) * np.exp(1j * turn)
+            roots = [
+                map_coordinates(cells[0, ..., k].sqrt(), [[at.imag], [at.real]], order=1, mode="nearest")[0]
+                for k in range(8)
             ]
-            values += list(np.interp(np.arange(8) + turn * 4 / math.pi, range(8), found, period=8))
-        np.testing.assert_allclose(ours[i, j], values / np.sqrt(np.square(values).sum() + 0.08), atol=1e-5)
-
-
-def test_direction_waves_equal_the_loops(back_end):
-    cells, angles, expected = noise(1, 6, 6, 8), np.arange(8) * math.pi / 4, np.zeros((4, 3, 3))
-    for i, j in itertools.product(range(3), range(3)):
-        energy = cells[0, i : i + 4, j : j + 4].sum((0, 1)).numpy()
-        expected[:, i, j] = [energy @ wave(k * angles) for k in (2, 1) for wave in (np.sin, np.cos)]
-    np.testing.assert_allclose(direction_waves(cells.to(back_end))[0].cpu(), expected, atol=2e-5)
+            values += list(np.interp(np.arange(8) + turn * 4 / math.pi, range(8), roots, period=8))
+        np.testing.assert_allclose(found, values / np.sqrt(np.square(values).sum() + 0.08), atol=2e-5)
 
 
 def test_steered_descriptors_follow_a_quarter_turn(back_end):
-    image = noise(1, 1, 32, 32).to(back_end)
-    turned = gradient_descriptors(image.rot90(1, (2, 3)), steered=True)
-    torch.testing.assert_close(turned, gradient_descriptors(image, steered=True).rot90(1, (1, 2)), atol=1e-3, rtol=0)
+    image, windows = noise(1, 1, 32, 32).to(back_end), thinned_grid(5, 1, 1.0, torch.device(back_end))[0]
+    turned, plain = (gradient_descriptors(x, windows, True).view(5, 5, -1) for x in (image.rot90(1, (2, 3)), image))
+    torch.testing.assert_close(turned, plain.rot90(1), atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("n", [1, 2, 13, 20, 29, 42])
+@pytest.mark.parametrize("thinning", [1, 2, 3, 4, 16])
+def test_a_thinned_grid_is_its_own_mirror_image_and_leaves_no_gap(n, thinning):
+    nodes, places = thinned_grid(n, thinning, 0.5, torch.device("cpu"))
+    assert {(n - 1 - x, y) for x, y in nodes.tolist()} == {*map(tuple, nodes.tolist())} != set()
+    assert torch.equal(places * 4, nodes * 2.0 - n + 1)
+    assert abs(len(nodes) - n * n / thinning) <= n
+    everywhere = torch.cartesian_prod(torch.arange(n), torch.arange(n))
+    assert torch.cdist(everywhere.float(), nodes.float()).amin(1).max() <= thinning**0.5
 
 
 @pytest.mark.parametrize(
     "stage",
-    [GradientFisher((32,), 2, 4, True), GradientFisher((32,), 2, 4, False), RelationalFisher((32,), 2, 4, 0.05)],
+    [
+        GradientFisher((32,), 2, 4, 1, True),
+        GradientFisher((32,), 2, 4, 1, False),
+        RelationalFisher((32,), 2, 4, 1, 0.05),
+    ],
 )
 def test_mirroring_permutes_each_descriptor_as_declared(stage, device):
-    image = noise(1, 1, 40, 40).to(device)
-    expected = stage.grid(image, 32).flip(2)[..., stage.mirror]
-    torch.testing.assert_close(stage.grid(image.flip(3), 32), expected, atol=1e-3, rtol=0)
+    image, n = noise(1, 1, 40, 40).to(device), stage.grid_side(32)
+    nodes, _ = thinned_grid(n, 1, 1.0, torch.device(device))
+    plain, mirrored = (stage.descriptors(x, 32, nodes).view(n, n, -1) for x in (image, image.flip(3)))
+    torch.testing.assert_close(mirrored, plain.flip(1)[..., stage.mirror], atol=1e-3, rtol=0)
 
 
 def test_pca_equals_that_of_the_samples_and_their_mirror_images(device):
@@ -120,11 +133,11 @@ def test_word_sums_equal_the_definition_at_awkward_sizes(n_points, n_axes, n_pai
         (noise(n_pairs, 2 * n_axes + 1) - 0.5) * steepness,
         signs,
     )
-    ours = word_sums(*(x.to(back_end) for x in given)).cpu()
+    ours = word_sums(*(x.to(back_end) for x in given), 1e-5).cpu()
     points, weights, slopes, signs = (x.double().numpy() for x in given)
     moments, mirrored = (np.dstack([x, x * x, np.ones_like(weights)]) for x in (points, points * signs))
     shares = softmax(np.dstack([moments @ slopes.T, mirrored @ slopes.T]), axis=2) * weights[..., None]
-    expected = np.einsum("bnw,bnm->bwm", shares * (shares > LEAST_SHARE), moments)
+    expected = np.einsum("bnw,bnm->bwm", shares * (shares > 1e-5), moments)
     np.testing.assert_allclose(ours.flatten(1, 2), expected, atol=2e-5, rtol=2e-5)
 
 

@@ -15,6 +15,7 @@ from ccm_gpu.ops.dense.equalisation import half_equalised
 from ccm_gpu.ops.dense.field import FIELD_RULE, FieldRule, exposed_fields
 from ccm_gpu.ops.dense.fisher import (
     DAMPING,
+    LEAST_SHARE,
     SOFTNESS,
     Mixture,
     descriptor_weights,
@@ -58,9 +59,11 @@ class FisherStage(Stage):
     sides: tuple[int, ...]
     n_pairs: int
     n_components: int
+    thinning: int
     cell: int = field(default=CELL, kw_only=True)
     softness: float = field(default=SOFTNESS, kw_only=True)
     damping: float = field(default=DAMPING, kw_only=True)
+    least_share: float = field(default=LEAST_SHARE, kw_only=True)
 
     @property
     @abstractmethod
@@ -68,15 +71,19 @@ class FisherStage(Stage):
         """The permutation of a descriptor that mirroring the image causes."""
 
     @abstractmethod
-    def grid(self, pictures: Tensor, side: int) -> Tensor:
-        """Descriptors (B, n, n, D), `cell` pixels apart on the pictures scaled to `side`. Flat ones are short."""
+    def grid_side(self, side: int) -> int:
+        """How many places, `cell` pixels apart, fit across a picture that is scaled to `side`."""
+
+    @abstractmethod
+    def descriptors(self, pictures: Tensor, side: int, nodes: Tensor) -> Tensor:
+        """(B, N, D), at the nodes (N, 2) of that grid, which are (column, row). Those of flat patches are short."""
 
     def _levels(self, pictures: Tensor) -> Iterable[tuple[Tensor, Tensor]]:
         """Each scale's descriptors (B, N, D) and their (x, y) as (N, 2), from -0.5 to 0.5."""
         pictures = to_unit_range(pictures)
         for side in self.sides:
-            grid = self.grid(pictures, side)
-            yield grid.flatten(1, 2), _places(grid.shape[1], self.cell / side, grid.device)
+            nodes, places = thinned_grid(self.grid_side(side), self.thinning, self.cell / side, pictures.device)
+            yield self.descriptors(pictures, side, nodes), places
 
     def fit(self, rows: Rows, labels: Tensor, seed: int) -> Arrays:
         rows, generator = rows.sample(SAMPLED_IMAGES, seed), torch.Generator().manual_seed(seed)
@@ -104,15 +111,23 @@ class FisherStage(Stage):
         projection = state["axes"], state["offset"], self.mirror
         levels = (weighted_points(*level, *projection) for level in self._levels(batch["picture"]))
         points, weights = (torch.cat(parts, dim=1) for parts in zip(*levels, strict=True))
-        even, odd = fisher_vectors(points, weights, mixture, self.softness, self.damping)
+        even, odd = fisher_vectors(points, weights, mixture, self.softness, self.damping, self.least_share)
         return {"even": even.half(), "odd": odd.half()}
 
 
 @lru_cache(maxsize=64)
-def _places(n: int, step: float, device: torch.device) -> Tensor:
-    """The (x, y) of a centred grid of n x n places, row by row."""
-    line = (torch.arange(n, device=device) - (n - 1) / 2) * step
-    return torch.cartesian_prod(line, line).flip(1)
+def thinned_grid(n: int, thinning: int, step: float, device: torch.device) -> tuple[Tensor, Tensor]:
+    """One in `thinning` nodes of an n x n grid, as (column, row), and their (x, y) about its centre, `step` apart.
+
+    The nodes are spread evenly, and their pattern is its own mirror image.
+
+    >>> thinned_grid(3, 2, 1.0, torch.device("cpu"))[0].tolist()
+    [[0, 0], [2, 0], [1, 1], [0, 2], [2, 2]]
+    """
+    rows, columns = torch.cartesian_prod(*[torch.arange(n, device=device)] * 2).T
+    is_kept = (columns.minimum(n - 1 - columns) + round(thinning**0.5) * rows) % thinning == 0
+    nodes = torch.stack([columns, rows], dim=1)[is_kept]
+    return nodes, (nodes - (n - 1) / 2) * step
 
 
 @dataclass(frozen=True)
@@ -125,10 +140,12 @@ class GradientFisher(FisherStage):
     def mirror(self) -> Tensor:
         return STEERED_MIRROR if self.steered else UPRIGHT_MIRROR
 
-    def grid(self, pictures: Tensor, side: int) -> Tensor:
-        return gradient_descriptors(
-            resize_each(pictures, None, (side, side)), self.steered, self.cell, self.spacing, self.flatness
-        )
+    def grid_side(self, side: int) -> int:
+        return side // self.cell - 3
+
+    def descriptors(self, pictures: Tensor, side: int, nodes: Tensor) -> Tensor:
+        scaled = resize_each(pictures, None, (side, side))
+        return gradient_descriptors(scaled, nodes, self.steered, self.cell, self.spacing, self.flatness)
 
 
 @dataclass(frozen=True)
@@ -150,18 +167,18 @@ class RelationalFisher(FisherStage):
     def mirror(self) -> Tensor:
         return RELATIONAL_MIRROR
 
-    def grid(self, pictures: Tensor, side: int) -> Tensor:
-        side += 1  # which makes the grid symmetric
-        line = torch.arange(self.grid_margin, side - self.grid_margin, self.cell, device=pictures.device)
-        points = torch.cartesian_prod(line, line).flip(1).expand(len(pictures), -1, -1)
+    def grid_side(self, side: int) -> int:
+        return (side - 2 * self.grid_margin) // self.cell + 1
+
+    def descriptors(self, pictures: Tensor, side: int, nodes: Tensor) -> Tensor:
         features = relational_features(
-            resize_each(pictures, None, (side, side)),
-            points,
+            resize_each(pictures, None, (side + 1, side + 1)),  # the extra pixel makes the grid symmetric
+            (nodes * self.cell + self.grid_margin).expand(len(pictures), -1, -1),
             self.epsilon,
             rings=self.mirrored_rings,
             n_directions=RING_DIRECTIONS,
         )
-        return features.sub_(0.5).mul_(2 / len(RELATIONAL_MIRROR) ** 0.5).unflatten(1, (len(line), len(line)))
+        return features.sub_(0.5).mul_(2 / len(RELATIONAL_MIRROR) ** 0.5)
 
 
 @dataclass
@@ -170,12 +187,14 @@ class FisherCue(Cue):
     sides: list[int] = field(default_factory=lambda: [180, 128, 92, 64])
     n_pairs: int = 48  # of words
     n_components: int = 48
+    thinning: int = 3  # a descriptor is taken at one in so many places of the grid
 
     def __post_init__(self) -> None:
         fitting = self.sides and all(side in range(16, 181, 4) for side in self.sides)  # fixed, as saved models pass it
         require(fitting, f"sides={self.sides} must be multiples of 4 from 16 to 180")
         require_whole("n_pairs", self.n_pairs, 1, 512)
         require_whole("n_components", self.n_components, 1, 128)
+        require_whole("thinning", self.thinning, 1, 16)
 
     def describer(self) -> FieldDescriber:
         return FieldDescriber(self.crop)
@@ -191,7 +210,7 @@ class SteeredCue(FisherCue):
         return {"even": Part("linear", 0.8), "odd": Part("linear", 0.15)}
 
     def stages(self) -> list[Stage]:
-        return [GradientFisher(tuple(self.sides), self.n_pairs, self.n_components, steered=True)]
+        return [GradientFisher(tuple(self.sides), self.n_pairs, self.n_components, self.thinning, steered=True)]
 
 
 @dataclass
@@ -201,24 +220,28 @@ class TextureCue(FisherCue):
     Hospitals differ in how they lay a limb on the detector and in how they render it. This cue sees little of either.
     """
 
+    sides: list[int] = field(default_factory=lambda: [180, 92])
     n_pairs: int = 96
+    thinning: int = 2
 
     def parts(self) -> dict[str, Part]:
         return {"even": Part("linear", 0.8)}
 
     def stages(self) -> list[Stage]:
-        return [TextureFisher(tuple(self.sides), self.n_pairs, self.n_components, steered=True)]
+        return [TextureFisher(tuple(self.sides), self.n_pairs, self.n_components, self.thinning, steered=True)]
 
 
 @dataclass
 class UprightCue(FisherCue):
     """The keys `upright.*`: gradient descriptors as they lie."""
 
+    thinning: int = 4
+
     def parts(self) -> dict[str, Part]:
         return {"even": Part("linear", 0.3), "odd": Part("linear", 0.1)}
 
     def stages(self) -> list[Stage]:
-        return [GradientFisher(tuple(self.sides), self.n_pairs, self.n_components, steered=False)]
+        return [GradientFisher(tuple(self.sides), self.n_pairs, self.n_components, self.thinning, steered=False)]
 
 
 @dataclass
@@ -239,4 +262,4 @@ class RelationalCue(FisherCue):
         return {"even": Part("linear", 0.1), "odd": Part("linear", 0.05)}
 
     def stages(self) -> list[Stage]:
-        return [RelationalFisher(tuple(self.sides), self.n_pairs, self.n_components, self.epsilon)]
+        return [RelationalFisher(tuple(self.sides), self.n_pairs, self.n_components, self.thinning, self.epsilon)]

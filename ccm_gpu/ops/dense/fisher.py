@@ -19,7 +19,7 @@ N_STEPS = 8  # the first half are soft k-means, the rest EM
 START_VARIANCE = 0.003
 VARIANCE_FLOOR = 0.02  # of each axis's whole variance
 SOFTNESS = 2.0  # encoding divides the log-likelihoods by this
-LEAST_SHARE = 1e-5  # smaller shares in a word count as 0, which spares the CPU most sums and moves a vector by 0.2%
+LEAST_SHARE = 0.01  # smaller shares in a word count as 0, which leaves each point in about nine words
 FITTED_AT_ONCE = 4096  # points; fixed chunks, summed in order, give the same bits with any number of threads
 RESIDUAL_SHARPNESS = 10.0
 DAMPING = 1e-2  # added to each divisor of the normalisation, so that rounding noise near 0 is not blown up
@@ -78,7 +78,7 @@ def _slopes(mixture: Mixture) -> Tensor:
 
 
 @fused("numba")
-def word_sums(points: Tensor, weights: Tensor, slopes: Tensor, signs: Tensor) -> Tensor:
+def word_sums(points: Tensor, weights: Tensor, slopes: Tensor, signs: Tensor, least_share: float) -> Tensor:
     """Each word's sums of (x, x ** 2, 1) over its shares of weighted points (B, N, C), then each twin's.
 
     A point's weight is shared by the softmax of the log-likelihoods that `slopes` give. Returns (B, 2, P, 2 C + 1).
@@ -86,12 +86,14 @@ def word_sums(points: Tensor, weights: Tensor, slopes: Tensor, signs: Tensor) ->
     moments = torch.cat([points, points * points, torch.ones_like(points[..., :1])], dim=2)
     twins = slopes * functional.pad(signs, (0, len(signs) + 1), value=1)
     shares = (moments @ torch.cat([slopes, twins]).T).softmax(2).mul_(weights[..., None])
-    return (functional.threshold(shares, LEAST_SHARE, 0, inplace=True).mT @ moments).unflatten(1, (2, -1))
+    return (functional.threshold(shares, least_share, 0, inplace=True).mT @ moments).unflatten(1, (2, -1))
 
 
-def _statistics(points: Tensor, weights: Tensor, mixture: Mixture, softness: float = 1.0) -> Tensor:
+def _statistics(
+    points: Tensor, weights: Tensor, mixture: Mixture, softness: float = 1.0, least_share: float = LEAST_SHARE
+) -> Tensor:
     """The word sums, with the twins' mirrored back."""
-    sums = word_sums(points, weights, _slopes(mixture) / softness, mixture.signs)
+    sums = word_sums(points, weights, _slopes(mixture) / softness, mixture.signs, least_share)
     sums[:, 1, :, : len(mixture.signs)] *= mixture.signs
     return sums
 
@@ -116,11 +118,16 @@ def fit_mixture(points: Tensor, signs: Tensor, n_pairs: int) -> Mixture:
 
 
 def fisher_vectors(
-    points: Tensor, weights: Tensor, mixture: Mixture, softness: float = SOFTNESS, damping: float = DAMPING
+    points: Tensor,
+    weights: Tensor,
+    mixture: Mixture,
+    softness: float = SOFTNESS,
+    damping: float = DAMPING,
+    least_share: float = LEAST_SHARE,
 ) -> tuple[Tensor, Tensor]:
     """The even and odd parts (B, P * 2 C) for each image's weighted points (B, N, C), each of unit length."""
     refuse_gradient("the Fisher encoding, which works in place", points, weights, *mixture)
-    return normalised_parts(_statistics(points, weights, mixture, softness), mixture, damping)
+    return normalised_parts(_statistics(points, weights, mixture, softness, least_share), mixture, damping)
 
 
 @fused("numba")

@@ -9,7 +9,7 @@ from numba.cpython.unsafe.numbers import trailing_zeros
 from torch import Tensor
 
 from ccm_gpu.ops.compilation import compiled
-from ccm_gpu.ops.dense.fisher import LEAST_SHARE, Mixture
+from ccm_gpu.ops.dense.fisher import Mixture
 from ccm_gpu.ops.matrices_numba import TILE, aligned_zeros, multiply, transpose
 from ccm_gpu.ops.simd import FAST, FUSED, LANES, exp2, full, lanes_above, load, padded, store
 from ccm_gpu.runtime.threads import parallel_for
@@ -92,14 +92,15 @@ def _weighted_points(
         transpose(columns, points[block])
 
 
-def word_sums(points: Tensor, weights: Tensor, slopes: Tensor, signs: Tensor) -> Tensor:
+def word_sums(points: Tensor, weights: Tensor, slopes: Tensor, signs: Tensor, least_share: float) -> Tensor:
     values, factors, n_axes = points.contiguous().numpy(), weights.contiguous().numpy(), len(signs)
     # A twin's log-likelihood is its word's with the odd terms negated, so one product of each kind serves both.
     is_odd = np.concatenate([signs.numpy() < 0, np.zeros(n_axes + 1, bool)])
     even, odd = (np.ascontiguousarray(slopes.numpy()[:, own]) / np.float32(math.log(2)) for own in (~is_odd, is_odd))
     order, width = np.argsort(np.argsort(is_odd, kind="stable")), padded(len(is_odd), SUMMED)
     sums = np.empty((len(values), 2 * len(slopes), 2 * n_axes + 1), np.float32)
-    parallel_for(lambda i: _word_sums(values[i], factors[i], even, odd, order, width, sums[i]), range(len(values)))
+    fixed = even, odd, order, width, float(least_share)
+    parallel_for(lambda i: _word_sums(values[i], factors[i], *fixed, sums[i]), range(len(values)))
     return torch.from_numpy(sums).unflatten(1, (2, -1))
 
 
@@ -111,6 +112,7 @@ def _word_sums(
     odd_slopes: np.ndarray,
     order: np.ndarray,
     width: int,
+    least_share: float,
     out: np.ndarray,
 ) -> None:
     """`order` gives the row of each of (x, x ** 2, 1) among the moments, whose even rows come first."""
@@ -131,7 +133,7 @@ def _word_sums(
         multiply(odd_slopes, moments[n_even : len(order)], shares[n_pairs:])
         _share(shares, block_weights)
         transpose(moments, rows)
-        _add_shares(shares, block_weights, rows, sums)
+        _add_shares(shares, block_weights, least_share, rows, sums)
     for word in range(len(out)):
         for k in range(len(order)):
             out[word, k] = sums[word, uint64(order[k])]
@@ -155,12 +157,14 @@ def _share(shares: np.ndarray, weights: np.ndarray) -> None:
 
 
 @compiled(fastmath=FUSED)
-def _add_shares(shares: np.ndarray, weights: np.ndarray, rows: np.ndarray, sums: np.ndarray) -> None:
+def _add_shares(
+    shares: np.ndarray, weights: np.ndarray, least_share: float, rows: np.ndarray, sums: np.ndarray
+) -> None:
     """Add to each word's sums only the points that have a share in it."""
     for word in range(len(shares)):
         weighted = load(shares, (word, 0), BLOCK) * load(weights, 0, BLOCK)
         store(shares, (word, 0), weighted)
-        members = lanes_above(weighted, LEAST_SHARE)
+        members = lanes_above(weighted, least_share)
         for k in range(0, rows.shape[1] if members else 0, SUMMED):
             summed, left = load(sums, (word, k), SUMMED), members
             while left:

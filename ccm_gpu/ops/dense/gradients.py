@@ -49,41 +49,40 @@ def direction_cells(images: Tensor, cell: int) -> Tensor:
 
 
 def gradient_descriptors(
-    images: Tensor, steered: bool, cell: int = CELL, spacing: float = SPACING, flatness: float = FLATNESS
+    images: Tensor,
+    windows: Tensor,
+    steered: bool,
+    cell: int = CELL,
+    spacing: float = SPACING,
+    flatness: float = FLATNESS,
 ) -> Tensor:
-    """A descriptor (B, n, n, 128) at each corner of the cells that has 4 x 4 cells around it, n = S / cell - 3."""
+    """Descriptors (B, N, 128) at the centres of `windows` of 4 x 4 cells, given as their first cells' (x, y)."""
     refuse_gradient("the dense descriptors, whose square roots have none at 0", images)
-    cells = direction_cells(images, cell)
-    n = cells.shape[1] - 3
-    turns = cells.new_zeros(len(cells), n, n)
-    if steered:  # to the dominant axis, and then to its brighter end
-        waves = direction_waves(cells)
-        axes = waves[:, 0].atan2(waves[:, 1]) / 2
-        turns = axes + math.pi * (waves[:, 2] * axes.sin() + waves[:, 3] * axes.cos() < 0)
-    return turned_patches(cells.sqrt_(), turns, spacing, flatness)
+    return window_descriptors(direction_cells(images, cell), windows, steered, spacing, flatness)
 
 
 @fused("numba")
-def direction_waves(cells: Tensor) -> Tensor:
-    """The sums (B, 4, n, n) of each 4 x 4 cells' energy times sin 2a, cos 2a, sin a and cos a of its direction a."""
-    angles = _angles(cells)
-    waves = cells @ torch.stack([(2 * angles).sin(), (2 * angles).cos(), angles.sin(), angles.cos()], dim=1)
-    return functional.avg_pool2d(waves.permute(0, 3, 1, 2), 4, stride=1, divisor_override=1)
-
-
-@fused("numba")
-def turned_patches(cells: Tensor, turns: Tensor, spacing: float = SPACING, flatness: float = FLATNESS) -> Tensor:
-    """Sample 4 x 4 places of `cells` on a grid turned by `turns` (B, n, n), turn the directions too, and normalise."""
-    n_images, side, n = len(cells), cells.shape[1], turns.shape[1]
+def window_descriptors(cells: Tensor, windows: Tensor, steered: bool, spacing: float, flatness: float) -> Tensor:
+    """Sample the roots of `cells` on a turned grid of 4 x 4 places, turn the directions too, and normalise."""
+    turns = _dominant_directions(cells, windows) if steered else cells.new_zeros(len(cells), len(windows))
     steps = (torch.arange(4, device=cells.device) - 1.5) * spacing
-    across, down, centres = steps.repeat(4), steps.repeat_interleave(4), torch.arange(n, device=cells.device) + 1.5
-    cos, sin = turns.cos()[..., None], turns.sin()[..., None]
-    x, y = centres[:, None] + cos * across - sin * down, centres[:, None, None] + sin * across + cos * down
-    grid = torch.stack([x, y], dim=-1).flatten(1, 2) * (2 / (side - 1)) - 1
-    values = functional.grid_sample(cells.permute(0, 3, 1, 2), grid, padding_mode="border", align_corners=True)
+    across, down, cos, sin = steps.repeat(4), steps.repeat_interleave(4), turns.cos()[..., None], turns.sin()[..., None]
+    places = torch.stack([cos * across - sin * down, sin * across + cos * down], dim=-1) + windows[:, None] + 1.5
+    grid = places * (2 / (cells.shape[1] - 1)) - 1
+    values = functional.grid_sample(cells.sqrt().permute(0, 3, 1, 2), grid, padding_mode="border", align_corners=True)
 
-    shift = turns.view(n_images, 1, -1, 1) * (N_DIRECTIONS / (2 * math.pi))
+    shift = turns[:, None, :, None] * (N_DIRECTIONS / (2 * math.pi))
     first = (shift.floor().long() + torch.arange(N_DIRECTIONS, device=cells.device)[:, None, None]) % N_DIRECTIONS
     values = values.gather(1, first.expand_as(values))
-    values = values.lerp(values.roll(-1, dims=1), shift - shift.floor()).permute(0, 2, 3, 1).reshape(n_images, n, n, -1)
+    values = values.lerp(values.roll(-1, dims=1), shift - shift.floor()).permute(0, 2, 3, 1).flatten(2)
     return values * (values.square().sum(-1, keepdim=True) + flatness).rsqrt()
+
+
+def _dominant_directions(cells: Tensor, windows: Tensor) -> Tensor:
+    """The angles (B, N) of each window's dominant axis, towards its brighter end."""
+    angles = _angles(cells)
+    waves = cells @ torch.stack([(2 * angles).sin(), (2 * angles).cos(), angles.sin(), angles.cos()], dim=1)
+    waves = functional.avg_pool2d(waves.permute(0, 3, 1, 2), 4, stride=1, divisor_override=1)
+    sin_twice, cos_twice, sin, cos = waves[..., windows[:, 1], windows[:, 0]].unbind(1)
+    axes = sin_twice.atan2(cos_twice) / 2
+    return axes + math.pi * (sin * axes.sin() + cos * axes.cos() < 0)

@@ -1,6 +1,7 @@
 """Dense gradient descriptors on the CPU. The eight directions are the lanes of one vector."""
 
 import math
+from typing import Any
 
 import numpy as np
 import torch
@@ -8,14 +9,15 @@ from numba import float32, int32, uint32, uint64
 from torch import Tensor
 
 from ccm_gpu.ops.compilation import compiled
-from ccm_gpu.ops.dense.gradients import FLATNESS, N_DIRECTIONS, SPACING
+from ccm_gpu.ops.dense.gradients import N_DIRECTIONS
 from ccm_gpu.ops.matrices_numba import aligned_zeros
 from ccm_gpu.ops.simd import FAST, FUSED, full, load, rolled, store, total
 from ccm_gpu.runtime.threads import parallel_for
 
 _ANGLES = np.arange(N_DIRECTIONS) * 2 * math.pi / N_DIRECTIONS
 COSINES, SINES = np.cos(_ANGLES).astype(np.float32), np.sin(_ANGLES).astype(np.float32)
-WAVES = np.stack([np.sin(2 * _ANGLES), np.cos(2 * _ANGLES), SINES, COSINES]).astype(np.float32)
+COSINES_TWICE, SINES_TWICE = np.cos(2 * _ANGLES).astype(np.float32), np.sin(2 * _ANGLES).astype(np.float32)
+BLOCK = 32  # windows whose places are worked out together
 N_PLACES = 16
 DOWN, ACROSS = np.indices((4, 4), np.float32).reshape(2, N_PLACES) - np.float32(1.5)
 LENGTH, DOUBLED = N_PLACES * N_DIRECTIONS, 2 * N_DIRECTIONS
@@ -72,68 +74,63 @@ def _gradients(image: np.ndarray, y: int, dx: np.ndarray, dy: np.ndarray, scale:
         scale[x] = float32(1) / (squared * np.sqrt(squared))
 
 
-def direction_waves(cells: Tensor) -> Tensor:
-    n = cells.shape[1] - 3
-    values, waves = cells.contiguous().numpy(), np.empty((len(cells), 4, n, n), np.float32)
-    parallel_for(lambda row: _direction_waves(values[row], waves[row]), range(len(cells)))
-    return torch.from_numpy(waves)
+def window_descriptors(cells: Tensor, windows: Tensor, steered: bool, spacing: float, flatness: float) -> Tensor:
+    values, fixed = cells.contiguous().numpy(), (windows.contiguous().numpy(), steered, float(spacing), float(flatness))
+    descriptors = torch.empty(len(cells), len(windows), LENGTH, dtype=torch.float32)  # torch aligns its arrays
+    out = descriptors.numpy()
+    parallel_for(lambda i: _window_descriptors(values[i], *fixed, out[i]), range(len(cells)))
+    return descriptors
+
+
+@compiled(fastmath=FUSED, inline="always")
+def _weighed(energy: Any, wave: np.ndarray) -> float:
+    return total(energy * load(wave, 0, N_DIRECTIONS))
 
 
 @compiled(fastmath=FUSED)
-def _direction_waves(cells: np.ndarray, waves: np.ndarray) -> None:
-    tall = np.empty((len(cells), N_DIRECTIONS), np.float32)
-    for i in range(waves.shape[1]):
-        for j in range(len(cells)):
-            summed = load(cells, (i, j, 0), N_DIRECTIONS)
-            for k in range(1, 4):
-                summed += load(cells, (i + k, j, 0), N_DIRECTIONS)
-            store(tall, (j, 0), summed)
-        for j in range(waves.shape[2]):
-            summed = load(tall, (j, 0), N_DIRECTIONS)
-            for k in range(1, 4):
-                summed += load(tall, (j + k, 0), N_DIRECTIONS)
-            for k in range(4):
-                waves[k, i, j] = total(summed * load(WAVES, (k, 0), N_DIRECTIONS))
-
-
-def turned_patches(cells: Tensor, turns: Tensor, spacing: float = SPACING, flatness: float = FLATNESS) -> Tensor:
-    values, angles, cos, sin = (x.contiguous().numpy() for x in (cells, turns, turns.cos(), turns.sin()))
-    patches = torch.empty(*turns.shape, LENGTH, dtype=torch.float32).numpy()  # torch aligns its arrays
-    rule = float(spacing), float(flatness)
-    parallel_for(lambda i: _turned_patches(values[i], angles[i], cos[i], sin[i], *rule, patches[i]), range(len(cells)))
-    return torch.from_numpy(patches)
+def _dominant_direction(cells: np.ndarray, x: int, y: int) -> tuple[float, float, float]:
+    """A window's angle, and its cosine and sine."""
+    energy = full(0, N_DIRECTIONS)
+    for column in range(4):
+        tall = load(cells, (y, x + column, 0), N_DIRECTIONS)
+        for row in range(1, 4):
+            tall += load(cells, (y + row, x + column, 0), N_DIRECTIONS)
+        energy += tall
+    sin_twice, cos_twice = _weighed(energy, SINES_TWICE), _weighed(energy, COSINES_TWICE)
+    axis = np.arctan2(sin_twice, cos_twice) * float32(0.5)
+    cos, sin = np.cos(axis), np.sin(axis)
+    is_reversed = _weighed(energy, SINES) * sin + _weighed(energy, COSINES) * cos < 0
+    sign = float32(1 - 2 * is_reversed)
+    return axis + float32(math.pi) * float32(is_reversed), sign * cos, sign * sin
 
 
 @compiled(fastmath=FAST, error_model="numpy")
-def _turned_patches(
-    cells: np.ndarray,
-    turns: np.ndarray,
-    cos: np.ndarray,
-    sin: np.ndarray,
-    spacing: float,
-    flatness: float,
-    out: np.ndarray,
+def _window_descriptors(
+    cells: np.ndarray, windows: np.ndarray, steered: bool, spacing: float, flatness: float, out: np.ndarray
 ) -> None:
-    side, n = len(cells), len(turns)
+    side, roots = len(cells), np.sqrt(cells.reshape(-1))
     # With each cell's directions stored twice, turning them is a mere offset.
     doubled, next_cell, next_row = aligned_zeros(side * side, DOUBLED).reshape(-1), DOUBLED, side * DOUBLED
-    for row in range(side):
-        for column in range(side):
-            for start in (0, N_DIRECTIONS):
-                store(doubled, row * next_row + column * next_cell + start, load(cells, (row, column, 0), N_DIRECTIONS))
-    xs, ys = np.empty(n * N_PLACES, np.float32), np.empty(n * N_PLACES, np.float32)
-    corners = np.empty(n * N_PLACES, np.uint32)
-    for i in range(n):
-        right, below = load(ACROSS, 0, N_PLACES) * spacing, load(DOWN, 0, N_PLACES) * spacing
-        for j in range(n):
-            store(xs, j * N_PLACES, min(max(right * cos[i, j] - below * sin[i, j] + (j + 1.5), 0), side - 1))
-            store(ys, j * N_PLACES, min(max(right * sin[i, j] + below * cos[i, j] + (i + 1.5), 0), side - 1))
-        for k in range(len(corners)):  # each place's first cell, and how far past it the place lies
+    for cell in range(side * side):
+        for start in (0, N_DIRECTIONS):
+            store(doubled, cell * next_cell + start, load(roots, cell * N_DIRECTIONS, N_DIRECTIONS))
+    xs, ys = np.empty(BLOCK * N_PLACES, np.float32), np.empty(BLOCK * N_PLACES, np.float32)
+    corners, turns = np.empty(BLOCK * N_PLACES, np.uint32), np.zeros(BLOCK, np.float32)
+    for start in range(0, len(windows), BLOCK):
+        block = windows[start : start + BLOCK]
+        for j in range(len(block)):
+            cos, sin = float32(1), float32(0)
+            if steered:
+                turns[j], cos, sin = _dominant_direction(cells, block[j, 0], block[j, 1])
+            right, below = load(ACROSS, 0, N_PLACES) * spacing, load(DOWN, 0, N_PLACES) * spacing
+            store(xs, j * N_PLACES, min(max(right * cos - below * sin + (block[j, 0] + 1.5), 0), side - 1))
+            store(ys, j * N_PLACES, min(max(right * sin + below * cos + (block[j, 1] + 1.5), 0), side - 1))
+        for k in range(len(block) * N_PLACES):  # each place's first cell, and how far past it the place lies
             left, top = int32(min(xs[k], float32(side - 2))), int32(min(ys[k], float32(side - 2)))
             corners[k] = uint32(top * int32(next_row) + left * int32(next_cell))
             xs[k], ys[k] = xs[k] - float32(left), ys[k] - float32(top)
-        for j in range(n):
-            shift = turns[i, j] * float32(N_DIRECTIONS / (2 * math.pi))
+        for j in range(len(block)):
+            shift = turns[j] * float32(N_DIRECTIONS / (2 * math.pi))
             whole = math.floor(shift)
             first, fraction, squares = whole % N_DIRECTIONS, shift - float32(whole), full(0, N_DIRECTIONS)
             for place in range(N_PLACES):
@@ -144,7 +141,7 @@ def _turned_patches(
                 lower += (load(doubled, at + next_row + next_cell, N_DIRECTIONS) - lower) * x
                 values = upper + (lower - upper) * ys[k]
                 values += (rolled(values) - values) * fraction
-                store(out, (i, j, place * N_DIRECTIONS), values)
+                store(out, (start + j, place * N_DIRECTIONS), values)
                 squares += values * values
             length = np.sqrt(total(squares) + float32(flatness))
-            store(out, (i, j, 0), load(out, (i, j, 0), LENGTH) * (float32(1) / length))
+            store(out, (start + j, 0), load(out, (start + j, 0), LENGTH) * (float32(1) / length))
