@@ -1,5 +1,6 @@
 """The docs, followed to the letter."""
 
+import ast
 import csv
 import json
 import re
@@ -32,7 +33,8 @@ def test_the_demo_its_next_command_and_the_python_page(run_cli, tmp_path, monkey
     errors = [json.loads(Path(run, "metrics.json").read_text())["error_rate"] for run in ("runs/demo", "runs/demo/ccm")]
     assert status == 0 and out.count("synthetic") == 2 and all(0 < error < 0.25 for error in errors)
     assert run_cli(*shlex.split(re.search(r"try: ccm-gpu (.*)", out)[1]))[0] == 0
-    exec("".join(blocks("docs/python.md", "python")), {})
+    for page in "docs/python.md", "docs/review.md":
+        exec("".join(blocks(page, "python")), {})
 
 
 def test_the_walk_from_a_dicom_folder_to_a_model(run_cli, textures, tmp_path, monkeypatch):
@@ -77,7 +79,22 @@ def test_commands_parse_and_links_lead_somewhere(page):
         assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("page", ["docs/own-cue.md", "docs/concepts.md"])
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_tables_have_no_blank_cells(page):
+    for table in re.findall(r"(?:^\|.*\n)+", page.read_text(), re.MULTILINE):
+        header, *rows = (re.split(r"(?<!\\)\|", re.sub("`.*?`", "code", row))[1:-1] for row in table.splitlines())
+        for cells in header, *rows:
+            assert len(cells) == len(header) and all(map(str.strip, cells)), cells
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_scripts_that_are_named_have_those_tables(page):
+    for script, table in re.findall(r"experiments/(\w+\.py)(?: ([a-z_]+)\b(?!/))?", page.read_text()):
+        help_text = ast.get_docstring(ast.parse((ROOT / "experiments" / script).read_text()))
+        assert not table or re.search(rf"\b{table}: ", help_text), (script, table)
+
+
+@pytest.mark.parametrize("page", ["docs/own-cue.md", "docs/concepts.md", "docs/targets.md"])
 def test_the_pages_for_researchers(page, textures, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("ccm_gpu.features.registry._added", {})
@@ -89,6 +106,8 @@ def test_the_pages_for_researchers(page, textures, tmp_path, monkeypatch, capsys
     if page == "docs/own-cue.md":
         assert code[0].count("\n") < 30 and Image.open("vectors.png").width > 300
         assert all(float(error) < 0.7 for error in re.findall(r"error (\S+)", printed)) and printed.count("error") == 3
+    elif page == "docs/targets.md":
+        assert "['chest' 'trunk']" in printed and re.search("{'(chest|trunk)', '(chest|trunk)'}", printed)
     else:
         assert "chest" in printed.splitlines()[-1]
 
@@ -103,9 +122,9 @@ def test_a_methods_file_shows_the_defaults_of_its_cues():
 def test_the_settings_page_has_every_key_and_its_default():
     page = (ROOT / "docs/configuration.md").read_text()
     listed = dict(re.findall(r"^\| `([\w.]+)` \| `(.*?)` \|", page, re.MULTILINE))
-    for key, *values in re.findall(r"^\| `(\w+)` \| `(.*?)` \| `(.*?)` \| `(.*?)` \|", page, re.MULTILINE):
-        cues = ("texture", "steered", "upright", "relational")
-        listed |= {f"{cue}.{key}": value for cue, value in zip(cues, [values[0], *values], strict=True)}
+    for key, *values in re.findall(r"^\| `(\w+)` \|" + r" `(.*?)` \|" * 4, page, re.MULTILINE):
+        cues = ("steered", "texture", "upright", "relational")
+        listed |= {f"{cue}.{key}": value for cue, value in zip(cues, values, strict=True)}
     config = compose(["method=ccm"]) | {name: vars(cue()) for name, cue in BUILT_IN.items()}
     del config["name"]
     for key, value in config.items():
