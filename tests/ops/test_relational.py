@@ -6,6 +6,7 @@ import torch
 
 from ccm_gpu import ops
 from ccm_gpu.ops.canvas import pack
+from ccm_gpu.ops.setia.relational import compare_samples
 
 PAPER_RINGS = [(0, 5, 0), (3, 6, math.pi / 2), (2, 3, math.pi)]
 
@@ -63,3 +64,12 @@ def test_brightness_changes_nothing_and_gamma_hardly_changes_the_lbp_limit():
 
     assert change(image + 0.2, 0.05).max() < 1e-5
     assert change(image**2.5, 0).mean() < 0.01 < change(image**2.5, 0.05).mean()
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+@pytest.mark.parametrize("epsilon", [0.05, 0.013, 0])
+def test_the_fused_comparison_gives_the_plain_ones_bits(epsilon, dtype, monkeypatch):
+    samples = image_of((3, 200, 26)).to(dtype)
+    fused = compare_samples(samples, epsilon, 0.01)
+    monkeypatch.setenv("CCM_GPU_KERNELS", "torch")
+    assert torch.equal(fused, compare_samples(samples, epsilon, 0.01))

@@ -101,3 +101,14 @@ def test_bad_input_is_named():
         ops.salient_points(torch.zeros(20, 20))
     with pytest.raises(UserError, match=r"bior2\.2"):
         ops.salient_points(torch.zeros(1, 1, 20, 20), wavelet="bior2.2")
+
+
+def test_the_fused_kernel_finds_the_plain_points_at_any_size_and_border(monkeypatch):
+    rng = np.random.default_rng(0)
+    for _ in range(30):
+        image = torch.tensor(rng.integers(0, rng.choice([3, 256]), rng.integers(1, 90, 2)) / 255)[None, None]
+        settings = {"n_points": int(rng.choice([1, 20, 150])), "border": int(rng.choice([2, 6, 10])), "levels": 3}
+        monkeypatch.setenv("CCM_GPU_KERNELS", "numba")
+        fused = ops.salient_points(image, **settings)
+        monkeypatch.setenv("CCM_GPU_KERNELS", "torch")
+        assert all(map(torch.equal, fused, ops.salient_points(image, **settings)))

@@ -1,17 +1,22 @@
 import numpy as np
 import torch
 
-from ccm_gpu.ops.setia.words import kmeans, nearest_words
+from ccm_gpu.ops.setia.words import kmeans, nearest_words, to_bytes
 
 
-def test_words_equal_integer_arithmetic(device):
+def test_words_equal_integer_arithmetic(back_end):
     rng = np.random.default_rng(0)
-    for length in (3, 36, 400):
+    for length in (3, 36, 129, 400):
         descriptors, centres = rng.integers(0, 256, (2, 500, length)), rng.integers(0, 256, (20, length))
         centres[7] = centres[3]
         expected = ((descriptors[:, :, None] - centres) ** 2).sum(-1).argmin(-1)
-        ours = nearest_words(*(torch.tensor(x, dtype=torch.uint8, device=device) for x in (descriptors, centres)))
+        ours = nearest_words(*(torch.tensor(x, dtype=torch.uint8, device=back_end) for x in (descriptors, centres)))
         np.testing.assert_array_equal(ours.cpu(), expected)
+
+
+def test_bytes_are_the_nearest_levels_and_ties_go_to_the_even_one(back_end):
+    values = torch.cat([torch.arange(511) / 510, torch.rand(1000, generator=torch.Generator().manual_seed(0))])
+    assert to_bytes(values.to(back_end)).tolist() == [round(float(value)) for value in values * 255]
 
 
 def test_kmeans_uses_every_sample(device):

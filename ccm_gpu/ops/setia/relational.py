@@ -51,20 +51,25 @@ def relational_features(
     images, sizes = checked_canvas(images, sizes, float_type(images, points, scales))
     if points.ndim != 3 or points.shape[::2] != (len(images), 2):
         raise ValueError(f"points must have the shape ({len(images)}, N, 2), not {tuple(points.shape)}")
+    if epsilon < 0:
+        raise ValueError(f"epsilon must not be negative, not {epsilon}")
     offsets = ring_offsets(tuple(map(tuple, rings)), n_directions, images.device, images.dtype)
-    if scales is None and not points.is_floating_point():
+    if scales is None and not points.is_floating_point() and images.dtype == torch.float32:
         samples = sample_around(images, sizes, points.long().contiguous(), offsets)
     else:
         scaled = offsets if scales is None else offsets * scales[:, :, None, None]
         samples = _sample_at(images, sizes, points[:, :, None].to(images.dtype) + scaled)
-    inner, outer = samples.chunk(2, dim=2)
-    return rel(outer - inner, epsilon, lbp_margin)
+    return compare_samples(samples, epsilon, lbp_margin)
 
 
-def rel(differences: Tensor, epsilon: float, lbp_margin: float = LBP_MARGIN) -> Tensor:
-    """Equation 4: a ramp from 1 at `-epsilon` down to 0 at `epsilon`, or the LBP step when `epsilon` is 0."""
-    if epsilon < 0:
-        raise ValueError(f"epsilon must not be negative, not {epsilon}")
+@fused("numba")
+def compare_samples(samples: Tensor, epsilon: float, lbp_margin: float) -> Tensor:
+    """Equation 4, of each second sample less its first, for samples (B, N, 2 S) with all first ones in front.
+
+    It is a ramp from 1 at `-epsilon` down to 0 at `epsilon`, or the LBP step when `epsilon` is 0.
+    """
+    first, second = samples.chunk(2, dim=2)
+    differences = second - first
     if epsilon == 0:
         refuse_gradient("the LBP step", differences, remedy="use an epsilon above 0, or detach the input")
         return (differences < -lbp_margin).to(differences.dtype)

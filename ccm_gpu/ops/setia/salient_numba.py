@@ -2,7 +2,7 @@
 
 import numpy as np
 import torch
-from numba import njit
+from numba import njit, uint32, uint64
 from torch import Tensor
 
 from ccm_gpu.ops.compilation import compiled
@@ -11,6 +11,8 @@ from ccm_gpu.runtime.threads import parallel_for
 
 HALF = np.float32(0.5)
 ZERO = np.float32(0)
+DROPPED_BITS = 19  # of a saliency, for its bucket in a histogram; positive floats sort as their bits do
+ROWS_IN_A_GROUP = 4
 
 
 def strongest_haar_keys(
@@ -20,10 +22,9 @@ def strongest_haar_keys(
     keys = np.zeros((len(images), n_points), np.int64)
 
     def find(row: int) -> None:
-        height, width = shapes[row]
-        saliency = _cell_saliency(pixels[row], height, width, levels, np.float32(threshold))
-        found = np.sort(_leading_keys(pixels[row], height, width, saliency, n_points, border))[::-1][:n_points]
-        keys[row, : len(found)] = found
+        found = _leading_keys(pixels[row], *shapes[row], n_points, levels, np.float32(threshold), border)
+        found.sort()
+        keys[row, : len(found)] = found[::-1][:n_points]
 
     parallel_for(find, range(len(images)))
     return torch.from_numpy(keys)
@@ -102,40 +103,51 @@ def _largest_children(top: np.ndarray, bottom: np.ndarray, start: int, children:
 
 @compiled()
 def _leading_keys(
-    image: np.ndarray, height: int, width: int, saliency: np.ndarray, n_points: int, border: int
+    image: np.ndarray, height: int, width: int, n_points: int, levels: int, threshold: np.float32, border: int
 ) -> np.ndarray:
     """The keys of the strongest cells, in no order: at least `n_points` where there are so many, and few more."""
-    bits = saliency.view(np.uint32)  # positive floats sort as their bits do
-    first = max(border // 2, 0)  # known not to be negative, it spares the loops a check of each index
-    # Count the cells wholly inside the border by their leading bits, to find a floor that enough of them reach.
-    histogram = np.zeros(1 << 13, np.int32)
-    for y in range(first, (height - border) // 2):
-        for value in bits[y, first : max((width - border) // 2, 0)]:
-            histogram[value >> np.uint32(19)] += 1
-    bucket, count = 1 << 12, 0
+    bits, first = _cell_saliency(image, height, width, levels, threshold).view(np.uint32), border // 2
+    floor = _floor(bits, first, (height - border) // 2, (width - border) // 2, n_points)
+    keys, n_keys, columns = np.empty(bits.size, np.int64), 0, np.empty(bits.shape[1], np.uint32)
+    for row in range(first, (height - border + 1) // 2):
+        n_strong = uint64(0)
+        for column in range(uint64(first), uint64(max((width - border + 1) // 2, 0))):
+            columns[n_strong] = column
+            n_strong += uint64(floor <= bits[row, column])
+        for k in range(n_strong):
+            y, x = _steepest_pixel(image, 2 * row, 2 * np.int64(columns[k]))
+            value = np.int64(bits[row, columns[k]])
+            keys[n_keys] = value << 32 | (LAST - y) << 16 | (LAST - x)
+            n_keys += (y < height - border) & (x < width - border) & (value < 1 << 31)
+    return keys[:n_keys]
+
+
+@compiled()
+def _floor(bits: np.ndarray, first: int, bottom: int, right: int, n_points: int) -> np.uint32:
+    """A saliency that `n_points` cells within the border reach. To save time, only the best of each group counts."""
+    histogram = np.zeros(1 << (32 - DROPPED_BITS), np.int32)
+    best = np.empty(max(right - first, 0), np.uint32)
+    for top in range(first, bottom, ROWS_IN_A_GROUP):
+        best[:] = 0
+        for row in range(top, min(top + ROWS_IN_A_GROUP, bottom)):
+            line = bits[row, first:]
+            for x in range(len(best)):
+                best[x] = max(best[x], line[x])
+        for value in best:
+            histogram[value >> uint32(DROPPED_BITS)] += 1
+    bucket, count = len(histogram) // 2, 0  # the upper half has the sign bit
     while bucket > 0 and count < n_points:
         bucket -= 1
         count += histogram[bucket]
-    floor = np.uint32(max(bucket << 19, 1))
-    keys = np.empty(count + height + width, np.int64)
-    count = 0
-    for y in range(first, (height - border + 1) // 2):
-        for column, value in enumerate(bits[y, first : max((width - border + 1) // 2, 0)]):
-            if value >= floor and value < 1 << 31:
-                pixel_y, pixel_x = _steepest_pixel(image, 2 * y, 2 * (first + column))
-                if pixel_y < height - border and pixel_x < width - border:
-                    keys[count] = np.int64(value) << 32 | (LAST - pixel_y) << 16 | (LAST - pixel_x)
-                    count += 1
-    return keys[:count]
+    return uint32(max(bucket << DROPPED_BITS, 1))
 
 
 @njit(inline="always")
 def _steepest_pixel(image: np.ndarray, top: int, left: int) -> tuple[int, int]:
-    steepest, at = np.float32(-1), (top, left)
-    for y in range(top, top + 2):
-        for x in range(left, left + 2):
-            across, down = image[y, x + 1] - image[y, x - 1], image[y + 1, x] - image[y - 1, x]
-            gradient = across * across + down * down
-            if gradient > steepest:
-                steepest, at = gradient, (y, x)
-    return at
+    steepest, corner, one = np.float32(-1), 0, uint64(1)
+    for k in range(4):
+        y, x = uint64(top + k // 2), uint64(left + k % 2)
+        across, down = image[y, x + one] - image[y, x - one], image[y + one, x] - image[y - one, x]
+        gradient = across * across + down * down
+        steepest, corner = max(steepest, gradient), corner + (k - corner) * (gradient > steepest)
+    return top + corner // 2, left + corner % 2

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 
 from ccm_gpu.ops.autograd import float_type, refuse_gradient
+from ccm_gpu.ops.backend import fused
 
 N_SAMPLES = 18_000  # the descriptors that a codebook is fitted to
 EXACT_LENGTH = 2**23 // 255**2  # longer descriptors need float64 to stay exact
 
 
+@fused("numba")
 def to_bytes(values: Tensor) -> Tensor:
     """Round values in [0, 1] to the 256 levels of a byte."""
     return (values * 255).round_().to(torch.uint8)
@@ -50,7 +52,14 @@ def nearest_words(descriptors: Tensor, centres: Tensor) -> Tensor:
     >>> nearest_words(torch.tensor([[0, 9], [5, 5]]), torch.tensor([[10, 0], [0, 10]]))
     tensor([1, 0])
     """
+    if descriptors.dtype == centres.dtype == torch.uint8 and centres.shape[1] <= EXACT_LENGTH:
+        return nearest_to_bytes(descriptors, centres)
     return _scores(descriptors.detach(), centres.detach()).min(-1).indices
+
+
+@fused("numba")
+def nearest_to_bytes(descriptors: Tensor, centres: Tensor) -> Tensor:
+    return _scores(descriptors, centres).min(-1).indices
 
 
 def soft_words(descriptors: Tensor, centres: Tensor, temperature: float) -> Tensor:
