@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from ccm_gpu.curation.neighbours import Neighbours
-from ccm_gpu.features.copies import components
 from ccm_gpu.learning.metrics import area_under_curve
+from ccm_gpu.ops.graphs import components
 
 MOST_RANKED = 500
 MOST_LUCK = 5e-4

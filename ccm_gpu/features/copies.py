@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ccm_gpu.ops.canvas import area_means, stretch
+from ccm_gpu.ops.graphs import components
 from ccm_gpu.ops.setia.words import to_bytes
 from ccm_gpu.runtime.rows import Arrays, Rows, sample_rows
 from ccm_gpu.runtime.threads import map_on, spans
@@ -31,19 +32,6 @@ def sketch(images: Tensor, sizes: Tensor) -> Tensor:
     return to_bytes(stretch(area_means(images, sizes, SKETCH_SIDE)))[:, 0]
 
 
-def components(n_rows: int, links: Tensor) -> Tensor:
-    """For each row, the first row that a chain of `links` (2, L) joins it to.
-
-    >>> components(4, torch.tensor([[2, 1], [1, 0]]))
-    tensor([0, 0, 0, 3])
-    """
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
-    graph = coo_array((np.ones(links.shape[1], bool), tuple(links.numpy())), shape=(n_rows, n_rows))
-    return first_equal(connected_components(graph, directed=False)[1])
-
-
 def first_equal(values: np.ndarray) -> Tensor:
     """For each row, the first row with its value."""
     _, firsts, inverse = np.unique(values, return_index=True, return_inverse=True)
@@ -58,7 +46,7 @@ def find_originals(identity: Rows, n_asked: int | None = None) -> Tensor:
         n_asked: look for copies of only so many first images.
     """
     rows = torch.arange(len(identity))
-    originals = first_equal(identity.only("fingerprints").take()["fingerprints"].cpu().numpy())
+    originals = first_equal(identity.tensor("fingerprints").cpu().numpy())
     sketches = identity.only("sketches")
     keys, asked = _keys(sketches), originals[:n_asked].unique()
     while len(asked):
@@ -83,7 +71,7 @@ def _slopes(sketches: Tensor) -> tuple[Tensor, Tensor, Tensor]:
 
 def _are_copies(sketches: Rows, pairs: Tensor) -> Tensor:
     def compare(span: slice) -> Tensor:
-        first, second = (_slopes(sketches.subset(rows).take()["sketches"].float()) for rows in pairs[:, span])
+        first, second = (_slopes(sketches.subset(rows).tensor("sketches").float()) for rows in pairs[:, span])
         falling, rising, shared = (torch.linalg.vecdot(a, b) for a, b in zip(first, second, strict=True))
         most = first[2].norm(dim=1) * second[2].norm(dim=1)
         return ((falling + rising > LEAST_AGREEMENT * shared) & (shared > LEAST_SHARED * most)).cpu()

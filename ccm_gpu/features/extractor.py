@@ -45,7 +45,7 @@ class Described:
 
     @property
     def fingerprints(self) -> Tensor:
-        return self.identity.only("fingerprints").take()["fingerprints"]
+        return self.identity.tensor("fingerprints")
 
     def subset(self, rows: Tensor) -> Self:
         """Rows whose images were read."""
@@ -96,7 +96,7 @@ class Described:
 
 
 class _Loaded(NamedTuple):
-    canvases: list[tuple[list[int], Tensor]]  # each with the rows of the batch that it holds
+    canvases: list[tuple[Tensor, Tensor]]  # each with the rows of the batch that it holds
     sizes: Tensor
     fingerprints: Tensor
 
@@ -165,7 +165,8 @@ class Reader:
         canvases = []
         for dtype in (np.uint8, np.float32):
             if own := [row for row, image in enumerate(pixels) if image.dtype == dtype]:
-                canvases.append((own, pack([pixels[row] for row in own], self.device.type == "cuda")[0]))
+                canvas, _ = pack([pixels[row] for row in own], pin_memory=self.device.type == "cuda")
+                canvases.append((torch.tensor(own), canvas))
         sizes = torch.tensor([image.shape for image in pixels])
         return _Loaded(canvases, sizes, torch.tensor([*map(_fingerprint, pixels)]))
 
@@ -175,7 +176,7 @@ class Reader:
         if len(parts) > 1:
             canvas = canvas.new_zeros(len(loaded.sizes), 1, *loaded.sizes.amax(0).tolist())
             for rows, part in parts:
-                canvas[rows, :, : part.shape[2], : part.shape[3]] = part
+                canvas[:, :, : part.shape[2], : part.shape[3]].index_copy_(0, rows.to(self.device), part)
         arrays = {"fingerprints": loaded.fingerprints} | (
             {"sketches": sketch(canvas, loaded.sizes)} if self.sketches else {}
         )
@@ -208,16 +209,21 @@ def _picture(image: Source, side: int, may_draft: bool) -> np.ndarray:
     if isinstance(image, Posed):
         return undone_pixels(_picture(image.image, side, may_draft), image.pose)
     pixels = load_scaled(image, side, may_draft)
-    middle = pixels[len(pixels) // 2]  # one row nearly always settles it
-    if middle.min() == middle.max() and pixels.min() == pixels.max():
+    centre = pixels[pixels.shape[0] // 2, pixels.shape[1] // 2]
+    if centre == pixels[0, 0] and pixels.min() == pixels.max():  # two pixels nearly always settle it
         name = printable(os.fspath(image)) if isinstance(image, str | os.PathLike) else "image array"
         raise BlankImage(f"{name}: is blank, with one grey value throughout; leave it out")
     return pixels
 
 
 def _fingerprint(pixels: np.ndarray) -> int:
+    """Equal for the same picture, whether it was saved with 8 bits or with more."""
+
+    def fits_in_bytes(levels: np.ndarray) -> bool:
+        return np.array_equal((levels >> 8).astype(np.uint8) * np.int32(257), levels)
+
     if pixels.dtype != np.uint8:
-        deep = np.rint(pixels * 65535).astype(np.int32)
-        shallow = (deep >> 8).astype(np.uint8)
-        pixels = shallow if np.array_equal(shallow * np.int32(257), deep) else deep  # an 8-bit picture, however saved
+        pixels = np.rint(pixels * 65535).astype(np.int32)
+        if fits_in_bytes(pixels[len(pixels) // 2]) and fits_in_bytes(pixels):  # one row nearly always settles it
+            pixels = (pixels >> 8).astype(np.uint8)
     return xxhash.xxh3_64_intdigest(np.ascontiguousarray(pixels).data, seed=pixels.shape[1]) >> 1

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ccm_gpu.errors import require
-from ccm_gpu.features.copies import components
+from ccm_gpu.ops.graphs import components
 
 
 def linked_groups(originals: Tensor, patients: Sequence[Hashable | None]) -> Tensor:

@@ -18,7 +18,7 @@ from ccm_gpu.runtime.threads import map_on, spans
 Arrays = dict[str, Tensor]
 
 LARGEST_IN_MEMORY = 1 << 30  # bytes; a larger array goes to a memory-mapped temporary file
-CPU_BATCH, CPU_PICTURE_BATCH = 16, 4  # both stay within the caches
+CPU_BATCH, CPU_PICTURE_BATCH = 16, 8  # larger ones leave the caches, and smaller ones spend more time in Python
 LARGEST_GPU_BATCH = 256
 GPU_BYTES_PER_IMAGE = 64 << 20  # more than any stage needs
 
@@ -124,8 +124,12 @@ class Rows:
                 taken[name][is_past] = values
         return taken
 
+    def tensor(self, name: str, rows: slice = slice(None)) -> Tensor:
+        """`take(rows)[name]`, without taking the other tensors."""
+        return self.only(name).take(rows)[name]
+
     def entries(self, name: str, rows: Tensor, columns: Tensor) -> Tensor:
-        """`take()[name][rows, columns]`, without taking whole rows."""
+        """`tensor(name)[rows, columns]`, without taking whole rows."""
         index = rows if self.index is None else self.index[rows]
         values = self.arrays[name][index.clamp(max=self._n_own - 1), columns].to(self.device)
         if self.more and (is_past := index >= self._n_own).any():

@@ -7,7 +7,6 @@ from pathlib import Path
 import numpy as np
 import torch
 import xxhash
-from torch import Tensor
 
 from ccm_gpu.data.datasets.dataset import Dataset
 from ccm_gpu.data.faults import reading
@@ -38,14 +37,9 @@ def content_digest(images: Sequence[Path | np.ndarray]) -> str:
         return digest(*map(content, images))
 
 
-def fingerprints(identity: Rows) -> Tensor:
-    """A number for each image's pixels."""
-    return identity.only("fingerprints").take()["fingerprints"]
-
-
 def data_digest(data: Dataset, identity: Rows, *earlier: str) -> str:
     """Equal for sets of the same pixels, labels, groups and folds in the same order, wherever the files lie."""
     firsts = {patient: row for row, patient in reversed(list(enumerate(data.patients.ids))) if patient}
     patients = [firsts.get(patient or "") for patient in data.patients.ids]  # an id itself could be guessed from it
     labels = [column.cells for column in data.targets.values()]
-    return digest(*earlier, fingerprints(identity), labels, patients, data.folds)
+    return digest(*earlier, identity.tensor("fingerprints"), labels, patients, data.folds)

@@ -16,7 +16,6 @@ from ccm_gpu.learning.splits import linked_groups, stratified_folds
 from ccm_gpu.runtime.cache import Cache
 from ccm_gpu.runtime.progress import timed
 from ccm_gpu.runtime.rows import Rows, digest
-from ccm_gpu.workflows.digests import fingerprints
 from ccm_gpu.workflows.job import Job
 
 _PATIENT_IN_PATH = re.compile(r"(patient|subject|sub|pat)[-_ ]?(?=\d)", re.IGNORECASE)
@@ -32,7 +31,7 @@ class Grouping(NamedTuple):
 def group_images(data: Dataset, identity: Rows, cache: Cache, n_folds: int | None = None) -> Grouping:
     """Link the images by patient and as copies. `n_folds` is given if the groups will be split."""
     with timed("copies"):
-        key = digest("copies", fingerprints(identity))
+        key = digest("copies", identity.tensor("fingerprints"))
         originals = cache.get(key, lambda: {"originals": find_originals(identity)})["originals"]
     groups, source = linked_groups(originals, data.patients.ids), data.patients.source
     sizes, n_copies = groups.bincount(), len(originals) - len(originals.unique())
@@ -97,7 +96,7 @@ def count_copies(images: Rows, others: Rows) -> int:
 def overlap(training: Dataset, trained_on: Rows, test: Dataset, tested: Rows) -> tuple[dict[str, Any], list[str]]:
     """The patients in both sets, or None if that cannot be known, and the test images that training has seen."""
     n_seen = count_copies(tested, trained_on)
-    n_identical = int(torch.isin(fingerprints(tested), fingerprints(trained_on)).sum())
+    n_identical = int(torch.isin(tested.tensor("fingerprints"), trained_on.tensor("fingerprints")).sum())
     n_patients = _shared_patients(training, test)
     notes = []
     if n_patients or n_seen:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ccm_gpu.errors import require
+from ccm_gpu.errors import UserError, require
 from ccm_gpu.ops.scaling import Draft, Greys, shade
 
 MAX_PIXELS = 150_000_000
@@ -35,11 +35,10 @@ class Opened(NamedTuple):
 
 
 def check_size(height: int, width: int) -> None:
-    require(height > 0 and width > 0, f"is empty ({width} x {height} pixels); give an image with pixels")
-    require(
-        height * width <= MAX_PIXELS,
-        f"has {width:,} x {height:,} pixels, over the limit of {MAX_PIXELS:,}; scale it down",
-    )
+    if height <= 0 or width <= 0:
+        raise UserError(f"is empty ({width} x {height} pixels); give an image with pixels")
+    if height * width > MAX_PIXELS:
+        raise UserError(f"has {width:,} x {height:,} pixels, over the limit of {MAX_PIXELS:,}; scale it down")
 
 
 def check_single_frame(n_frames: int) -> None:

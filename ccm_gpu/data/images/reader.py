@@ -56,7 +56,7 @@ def load_scaled(source: ImageSource, side: int, may_draft: bool = False) -> np.n
     with _open(source) as image, room_for(image.n_pixels, image.bytes_per_pixel):
         picture = image.shortcut(side if may_draft else None) if image.shortcut else Picture(image.decode())
         scaled = scale_longer_side(picture.samples, side, picture.greys, picture.draft)
-        return np.require(scaled, requirements=["C", "W"])
+        return _as_torch_takes(scaled)
 
 
 def load_reduced(source: ImageSource, reduce: Callable[[np.ndarray], Reduced]) -> Reduced:
@@ -65,13 +65,17 @@ def load_reduced(source: ImageSource, reduce: Callable[[np.ndarray], Reduced]) -
     `reduce` must not read another image, as that could wait for this one's memory.
     """
     with _open(source) as image, room_for(image.n_pixels, image.bytes_per_pixel):
-        return reduce(np.require(image.decode(), requirements=["C", "W"]))
+        return reduce(_as_torch_takes(image.decode()))
 
 
 def check_image(path: str | os.PathLike) -> None:
     """Raise the UserError that `load_pixels` would, as far as the file's header shows it."""
     with _open_file(path, header_only=True):
         pass
+
+
+def _as_torch_takes(grey: np.ndarray) -> np.ndarray:
+    return grey if grey.flags.carray else grey.copy()  # contiguous, aligned and writable
 
 
 def _open(source: ImageSource) -> AbstractContextManager[Opened]:
@@ -126,12 +130,11 @@ def _channels_last(source: np.ndarray | torch.Tensor | Image.Image) -> np.ndarra
         require(is_dense, "cannot be read as pixels; give a dense tensor")
         is_unknown_to_numpy = source.is_floating_point() and source.dtype not in _NUMPY_FLOATS
         source = (source.float() if is_unknown_to_numpy else source).numpy(force=True)
-    require(
-        isinstance(source, np.ndarray),
-        f"is a {type(source).__name__}; give a path, an array, a tensor or a Pillow image",
-    )
+    if not isinstance(source, np.ndarray):
+        raise UserError(f"is a {type(source).__name__}; give a path, an array, a tensor or a Pillow image")
     array = np.asarray(source)
-    require(array.dtype.kind in "buif", f"has dtype {array.dtype}; give integers or floats")
+    if array.dtype.kind not in "buif":  # `require` would spell out the dtype for every image, which is slow
+        raise UserError(f"has dtype {array.dtype}; give integers or floats")
     if array.ndim == 3 and array.shape[0] in (1, 3) and (array.shape[0] == 1 or array.shape[2] not in (1, 3, 4)):
         array = np.moveaxis(array, 0, -1)
     if array.ndim != 2 and (array.ndim != 3 or array.shape[2] not in (1, 3, 4)):

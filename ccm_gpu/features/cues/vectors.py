@@ -18,9 +18,7 @@ class Standardise(Stage):
     """Give each feature mean 0 and variance 1 on the training images."""
 
     def fit(self, rows: Rows, labels: Tensor, seed: int) -> Arrays:
-        spread, mean = torch.std_mean(
-            rows.sample(MOST_FITTED_ROWS, seed).only("vector").take()["vector"].double(), dim=0, correction=0
-        )
+        spread, mean = torch.std_mean(rows.sample(MOST_FITTED_ROWS, seed).tensor("vector").double(), 0, correction=0)
         return {"mean": mean.float(), "spread": torch.where(spread > 1e-6 * mean.abs(), spread, 1).float()}
 
     def encode(self, batch: Arrays, state: Arrays) -> Arrays:
@@ -34,7 +32,7 @@ class PrincipalComponents(Stage):
     def fit(self, rows: Rows, labels: Tensor, seed: int) -> Arrays:
         from sklearn.decomposition import PCA
 
-        vectors = rows.sample(MOST_FITTED_ROWS, seed).take()["vector"].float().cpu().numpy()
+        vectors = rows.sample(MOST_FITTED_ROWS, seed).tensor("vector").float().cpu().numpy()
         pca = PCA(min(self.n_features, *vectors.shape), random_state=seed).fit(vectors)
         return {"mean": torch.tensor(pca.mean_), "axes": torch.tensor(pca.components_)}
 
@@ -55,7 +53,7 @@ class SelectFeatures(Stage):
         from sklearn.linear_model import RidgeClassifier
 
         sample = sample_rows(len(rows), MOST_FITTED_ROWS, seed)
-        vectors, labels = rows.subset(sample).take()["vector"].float().cpu(), labels[sample]
+        vectors, labels = rows.subset(sample).tensor("vector").float().cpu(), labels[sample]
         # Square roots, or the few largest counts would decide; unit length, so that one ridge penalty suits any data.
         vectors = torch.nn.functional.normalize(vectors.sqrt())
         count = min(self.n_features, vectors.shape[1])

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from ccm_gpu.ops.backend import fused
+from ccm_gpu.ops.graphs import components
 from ccm_gpu.ops.nctu.grey_levels import N_LEVELS, class_moments, cluster_grey_levels, count_values, to_levels
 
 N_CLASSES = 8
@@ -50,23 +51,11 @@ def count_objects(classes: Tensor, n_classes: int, largest_small: int) -> Tensor
         )
         touching = ((classes[lower] == classes[upper]) & (starts[lower] | starts[upper])).nonzero(as_tuple=True)
         links.append(torch.stack([runs[lower][touching], runs[upper][touching]]))
-    roots = _roots(len(firsts), torch.cat(links, dim=1))
+    roots = components(len(firsts), torch.cat(links, dim=1))
     areas = torch.zeros_like(roots).index_add_(0, roots, firsts.diff(append=firsts.new_full((1,), classes.numel())))
     owners = firsts // classes[0].numel() * n_classes + classes.flatten()[firsts]
     kinds = torch.stack([areas > largest_small, (areas > 0) & (areas <= largest_small)], dim=1)
     return areas.new_zeros(len(classes) * n_classes, 2).index_add_(0, owners, kinds.long()).view(-1, n_classes, 2)
-
-
-def _roots(n_nodes: int, links: Tensor) -> Tensor:
-    """The lowest node that a chain of `links` (2, L) joins each node to."""
-    roots = torch.arange(n_nodes, device=links.device)
-    while links.shape[1]:
-        roots.scatter_reduce_(0, links.amax(0), links.amin(0), "amin")
-        while not torch.equal(jumped := roots[roots], roots):
-            roots = jumped[jumped]
-        links = roots[links]
-        links = links[:, links[0] != links[1]]
-    return roots
 
 
 def _box_mean(images: Tensor, window: int) -> Tensor:

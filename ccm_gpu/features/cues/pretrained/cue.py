@@ -85,8 +85,8 @@ class EncodePatches(Stage):
     damping: float = field(default=DAMPING, kw_only=True)
 
     def fit(self, rows: Rows, labels: Tensor, seed: int) -> Arrays:
-        patches = rows.sample(SAMPLED_IMAGES, seed).only("patches").take()["patches"].flatten(0, 1)
-        samples = Rows({"patches": patches}, rows.device).sample(SAMPLES, seed).take()["patches"].float()
+        patches = rows.sample(SAMPLED_IMAGES, seed).tensor("patches").flatten(0, 1)
+        samples = Rows({"patches": patches}, rows.device).sample(SAMPLES, seed).tensor("patches").float()
         unchanged = torch.arange(samples.shape[1], device=rows.device)
         centre, axes, _ = mirror_pca(samples, unchanged, min(N_COMPONENTS, len(unchanged)))
         points = (samples - centre) @ axes
