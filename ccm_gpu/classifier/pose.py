@@ -21,7 +21,7 @@ from ccm_gpu.features.cue import Describer
 from ccm_gpu.features.cues.fisher import FieldDescriber
 from ccm_gpu.features.cues.whole_image import LayoutDescriber
 from ccm_gpu.features.extractor import Described
-from ccm_gpu.features.poses import N_POSES, undone_cells
+from ccm_gpu.features.poses import N_POSES, is_inverted, undone_cells
 from ccm_gpu.learning.labels import Labels, strata
 from ccm_gpu.learning.splits import balanced_rows
 from ccm_gpu.ops.canvas import to_unit_range
@@ -122,10 +122,10 @@ class PoseFinder:
     def weighed(self, density: Tensor) -> Tensor:
         """The polarity is settled first, since a wrong one costs far more than a wrong turn does."""
         as_stored, inverted = density.view(-1, 2, N_POSES // 2).logsumexp(2).T
-        is_inverted = inverted > as_stored + self.polarity_head_start
+        seems_inverted = inverted > as_stored + self.polarity_head_start
         evidence = density.logaddexp(torch.tensor(self.floor))
         evidence[:, 0] += self.head_start
-        return evidence.masked_fill_((torch.arange(N_POSES) >= N_POSES // 2) != is_inverted[:, None], -torch.inf)
+        return evidence.masked_fill_(is_inverted(torch.arange(N_POSES)) != seems_inverted[:, None], -torch.inf)
 
     def contenders(self, evidence: Tensor) -> Tensor:
         """The evidence, with minus infinity for each pose that is too far behind the best to be worth encoding."""
@@ -161,13 +161,19 @@ def fit_poses(
 
 
 def adapted_finder(finder: PoseFinder, described: Described, seed: int) -> PoseFinder:
-    """With another hospital's images among the references, lest their strangeness be taken for a pose."""
+    """With another hospital's images among the references, lest their strangeness be taken for an inversion.
+
+    They keep the turns that the finder gives them. A limb that the two hospitals lay differently is best labelled as it
+    lay in training.
+    """
     with timed("pose"):
         sample = finder.cells(described).sample(MOST_REFERENCES // 2, seed)
-        usual = int(finder.evidence(sample).argmax(1).mode().values)  # all may be inverted, say
+        poses = finder.evidence(sample).argmax(1)
+        usual = int(poses.mode().values)  # all may be inverted, say
         own, known = torch.arange(len(sample)), torch.full((len(finder.views[FIELD].references),), -1)
         found = finder.referring_to(sample, torch.full_like(own, usual)).compare(sample, (own, torch.cat([known, own])))
-        return finder.referring_to(sample, _plain_poses(found["density"], usual))
+        plain = _plain_poses(found["density"], usual)
+        return finder.referring_to(sample, torch.where(is_inverted(poses) == is_inverted(plain), poses, plain))
 
 
 def _plain_poses(density: Tensor, usual: int = 0) -> Tensor:

@@ -29,6 +29,10 @@ def pose_name(pose: int) -> str | None:
     return ", ".join(["inverted"] * (pose >= 4) + [f"turned {90 * (pose % 4)}"] * (pose % 4 > 0)) or None
 
 
+def is_inverted(poses: Tensor) -> Tensor:
+    return poses >= N_POSES // 2
+
+
 def undone_pixels(pixels: np.ndarray, pose: int) -> np.ndarray:
     """
     >>> undone_pixels(np.array([[0, 9]]), 5)
