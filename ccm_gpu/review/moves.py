@@ -61,7 +61,8 @@ def moved_images(earlier: Archive, later: Archive) -> dict[str, str]:
 
     It has the same pixels. Among identical images, the ends of the paths decide, and any doubt leaves an image out.
     """
-    gone, new, new_paths, n_parts = _missing_from(later, earlier), _missing_from(earlier, later), {}, 0
+    gone, new = _missing_from(later, earlier), _missing_from(earlier, later)
+    new_paths, n_parts = dict[str, str](), 0
     while gone and new:
         of_gone, of_new = _by_ending(gone, n_parts), _by_ending(new, n_parts)
         matches = [(of_gone[key], of_new[key]) for key in of_gone.keys() & of_new.keys()]

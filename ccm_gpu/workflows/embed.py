@@ -2,12 +2,15 @@
 
 import sys
 import tempfile
+import zipfile
+from pathlib import Path
 
 import numpy as np
 from torch import Tensor
 
 from ccm_gpu.classifier.model import Model
 from ccm_gpu.errors import UserError, require, summarised
+from ccm_gpu.runtime.rows import digest
 from ccm_gpu.workflows.job import Job
 from ccm_gpu.workflows.run.folder import claim_output_file
 from ccm_gpu.workflows.scoring import NamedFiles, open_model
@@ -30,8 +33,20 @@ def embed(job: Job) -> None:
         values.flush()
         vectors = np.memmap(values, np.float32, "r").reshape(len(paths), -1)
         np.savez(folder / out.name, paths=paths, vectors=vectors)
+        with zipfile.ZipFile(folder / out.name, "a") as packed:
+            packed.comment = _working_folder_tag()
     print(f"{out}: {len(paths):,} vectors of length {vectors.shape[1]:,}")
     if files.problems:
         message = f"Left out:\n{summarised(files.problems)}"
         require(job.settings.data.skip_unreadable, message)
         print(message, file=sys.stderr)
+
+
+def is_from_another_folder(file: Path) -> bool:
+    """Whether `embed` ran elsewhere, so that the file's relative paths may name other images here."""
+    with zipfile.ZipFile(file) as packed:
+        return packed.comment not in (b"", _working_folder_tag())
+
+
+def _working_folder_tag() -> bytes:
+    return digest(Path.cwd()).encode()

@@ -27,6 +27,7 @@ from ccm_gpu.review.dataset import NO_LABELS_YET, dataset_of, usable_rows
 from ccm_gpu.review.moves import require_images
 from ccm_gpu.runtime.threads import parallel_map, spans
 from ccm_gpu.workflows.describing import describe_data
+from ccm_gpu.workflows.embed import is_from_another_folder
 from ccm_gpu.workflows.evaluate import model_for_data
 from ccm_gpu.workflows.inputs import checked, data_notes, list_data, refuse_unless_skipping
 from ccm_gpu.workflows.job import Job
@@ -98,8 +99,9 @@ def _candidates(job: Job, run: Path, image: Posed) -> Dataset:
     if (path := os.path.realpath(str(image.image))) in archive.paths:
         place = vectors[archive.paths.index(path)]
     else:
-        has_network = "pretrained" in yaml.safe_load((run / CONFIG_FILE).read_text(encoding="utf-8"))
-        axes = load_model(run / AXES_FILE, job.device, job.arguments.backbone if has_network else None)
+        backbone = job.arguments.backbone  # it is MODEL's, and the audit's too only if that had a network
+        is_shared = backbone and "pretrained" in yaml.safe_load((run / CONFIG_FILE).read_text(encoding="utf-8"))
+        axes = load_model(run / AXES_FILE, job.device, backbone if is_shared else None)
         place = axes.assess(axes.reader([image])).scores[0][0]
     nearest = (vectors - place).square_().sum(1)[rows].argsort(stable=True)[: job.arguments.top + SPARE_CANDIDATES]
     return dataset_of(answers, rows[nearest].tolist(), targets)
@@ -116,7 +118,9 @@ def _among_vectors(job: Job, model: Model, file: Path, query: Described) -> list
     _refuse_options_of_tables(job, file)
     paths, vectors = open_vectors(file)
     (image,) = job.arguments.inputs
-    row = next((paths.index(name) for name in (str(image), os.path.realpath(image)) if name in paths), None)
+    is_elsewhere = is_from_another_folder(file)
+    names = [str(image.absolute() if is_elsewhere else image), os.path.realpath(image)]
+    row = next((paths.index(name) for name in names if name in paths), None)
     own = model.vectors(query)[0] if row is None else torch.from_numpy(vectors[row])
     other_model = f"{file}: holds the vectors of another model; name that MODEL, or embed the images again"
     require(len(own) == vectors.shape[1], other_model)
@@ -128,7 +132,8 @@ def _among_vectors(job: Job, model: Model, file: Path, query: Described) -> list
     values = torch.cat([*parallel_map(cosines, spans(len(vectors), ROWS_IN_CACHE))])
     best = _best(job, values)
     # Models of one method give vectors of one length, so only an image can tell them apart.
-    if row is None and not (again := model.reader([paths[best[0]]])).problems:
+    is_at_hand = Path(paths[best[0]]).is_absolute() or not is_elsewhere
+    if row is None and is_at_hand and not (again := model.reader([paths[best[0]]])).problems:
         stored = torch.from_numpy(vectors[best[0]])
         require(torch.cosine_similarity(model.vectors(again)[0], stored, dim=0) > 0.99, other_model)
     return [_Match(Path(paths[n]), paths[n], None, float(values[n])) for n in best]

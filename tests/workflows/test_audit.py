@@ -212,3 +212,16 @@ def test_similar_finds_the_same_among_stored_vectors(is_stored, audit, run_cli, 
     if not is_stored:
         np.savez(tmp_path / "c.npz", paths=paths, vectors=vectors[:, ::-1])
         assert "another model" in run_cli("similar", model, image, "--in", tmp_path / "c.npz")[2]
+
+
+def test_similar_takes_no_other_folders_image_for_the_one_that_was_embedded(
+    run_cli, model, table, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(table.parent)
+    assert run_cli("embed", model, "00.png", "01.png", "--out", tmp_path / "a.npz")[0] == 0
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(table.parent / "01.png", "00.png")
+    shutil.copy(table.parent / "02.png", "01.png")
+    best = rows_of(run_cli("similar", model, "00.png", "--in", "a.npz")[1])[0]
+    assert (best["path"], float(best["similarity"])) == ("01.png", pytest.approx(1, abs=1e-4))
+    assert "--images cannot apply" in run_cli("similar", model, "00.png", "--in", "a.npz", "--images", ".")[2]
