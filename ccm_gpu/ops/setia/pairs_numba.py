@@ -54,13 +54,30 @@ def _count(
         for i in own[:n_own]:
             while end < n_near and y[near[end]] - y[near[i]] < reach:
                 end += uint64(1)
-            origin, row = uint32(places[i] - stride // 2), uint64(starts[i] * n_clusters)
-            for j in range(i + uint64(1), end):
-                counts[row + starts[j] + flat_slots[uint32(places[j] - origin)]] += 1
+            later, origin = slice(i + uint64(1), end), uint32(places[i] - stride // 2)
+            _count_partners(places[later], starts[later], origin, flat_slots, counts[starts[i] * n_clusters :])
         strip = following
     for pair in range(len(out)):
         for sector in range(out.shape[1]):
             out[pair, sector] = counts[uint64(pair * n_slots + 1 + sector)]
+
+
+@compiled(_nrt=False)
+def _count_partners(places: np.ndarray, starts: np.ndarray, origin: int, slots: np.ndarray, counts: np.ndarray) -> None:
+    """Count one point's pairs. Four cells are found before any is written, so that the look-ups need not wait."""
+
+    def cell(k: int) -> int:
+        return starts[uint64(k)] + slots[uint32(places[uint64(k)] - origin)]
+
+    n_in_fours = len(places) // 4 * 4
+    for k in range(0, n_in_fours, 4):
+        a, b, c, d = cell(k), cell(k + 1), cell(k + 2), cell(k + 3)
+        counts[a] += 1
+        counts[b] += 1
+        counts[c] += 1
+        counts[d] += 1
+    for k in range(n_in_fours, len(places)):
+        counts[cell(k)] += 1
 
 
 def sum_pairs(points: Tensor, words: Tensor, scales: Tensor | None, n_clusters: int, bins: Bins) -> Tensor:
