@@ -1,9 +1,17 @@
 """Every speed figure of docs/speed.md. DATA is UNIFESP's labels.csv, from which the workloads are made.
 
-all: each of the tables below but the last two.  job: the paper-size job.  variants: the slow variants of `ccm`.
-cues: each cue.  ops: each op.  latency: start-up and small requests.  predict: each method by input and count.
-commands: each command.  sweep: 48 settings.  scale: 90,000 images.
-solvers: the error of the solver for large sets.  gpu: the work that has a target on a GPU.
+job: the paper-size job, against stock.py.
+variants: the slow variants of `ccm`, against `ccm`.
+audit: an audit against `train`, and with 1,000 classes against `crossval`.
+cues, ops: each cue, and each op.
+latency: start-up and small requests.
+predict: each method, by the kind and the number of files.
+commands: each command.
+sweep: 48 settings.
+solvers: the error of the solver for large sets.
+scale: an audit of 90,000 images, against one of 9,000.
+all: each of the tables above.
+gpu: the work that has a target on a GPU.
 earlier: the paper-size job against an earlier version.
 """
 
@@ -18,28 +26,30 @@ import speed_ops
 import speed_requests
 import torch
 from common import parse
-from workload import Workload
+from workload import PAPER_SIZE, Workload
 
 from ccm_gpu.ops.backend import resolve_device
 
 TABLES = {
     "job": speed_jobs.job,
     "variants": speed_jobs.variants,
+    "audit": speed_jobs.audit,
     "cues": speed_ops.cues,
     "ops": speed_ops.ops,
     "latency": speed_requests.latency,
     "predict": speed_requests.predict,
     "commands": speed_requests.commands,
     "sweep": speed_jobs.sweep,
-    "scale": speed_jobs.scale,
     "solvers": speed_jobs.solvers,
+    "scale": speed_jobs.scale,
 }
 
 if __name__ == "__main__":
     arguments, _ = parse(
         __doc__,
         ["all", *TABLES, "gpu", "earlier"],
-        work={"type": Path, "default": Path("runs/speed"), "help": "keeps the workloads; `scale` needs 30 GB"},
+        work={"type": Path, "default": Path("runs/speed"), "help": "keeps the workloads; `scale` needs 5 GB"},
+        size={"type": int, "default": PAPER_SIZE, "help": "of the training set; a small one tries a table quickly"},
         methods={"nargs": "+", "help": "in place of the table's own"},
         program={"type": Path, "default": Path("ccm-gpu"), "help": "for `earlier`: that version's ccm-gpu"},
     )
@@ -50,4 +60,4 @@ if __name__ == "__main__":
     os.environ.setdefault("HF_HOME", str(Path("~/.cache/huggingface").expanduser()))
     tables = TABLES | {"gpu": speed_gpu.gpu, "earlier": partial(speed_jobs.earlier, program=arguments.program)}
     for name in TABLES if arguments.table == "all" else [arguments.table]:
-        tables[name](Workload(arguments.data, arguments.work, device, arguments.methods))
+        tables[name](Workload(arguments.data, arguments.work, device, arguments.methods, arguments.size))

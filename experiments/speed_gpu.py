@@ -18,12 +18,12 @@ def gpu(work: Workload) -> None:
             against = f"{duration(seconds)}, {seconds / decoding:.2f}x decoding alone"
             yield [f"the paper-size job, `{method}`", against, f"{duration(target)}, or 1.25x"]
 
-        images, reader = decoded(work)[0], reader_of("ccm", work.device)
+        images, reader = [image.numpy() for image in decoded(work)[0]], reader_of("ccm", work.device)
         encoder = fitted(CooccurrenceCue(), reader(images[:1000]).cues["ccm"])
         seconds = best_seconds(lambda: encode(encoder.stages, encoder.states, reader(images).cues["ccm"]))
         yield [f"{len(images):,} host arrays to matrices", duration(seconds), duration(0.5)]
 
-        nctu = reader_of("nctu2", work.device)
-        yield ["NCTU's 324 features, 1,000 images", duration(best_seconds(lambda: nctu(images[:1000]))), duration(0.2)]
+        nctu, some = reader_of("nctu2", work.device), images[:1000]
+        yield [f"NCTU's 324 features, {len(some):,} images", duration(best_seconds(lambda: nctu(some))), duration(0.2)]
 
     print_table(["work", f"warm, on {work.device}", "target on an H100"], rows())

@@ -11,6 +11,7 @@ from pathlib import Path
 from common import CCM_GPU, Process, best_seconds, duration, error_of, measure, print_table, run
 from workload import Workload
 
+WARM_UP_IMAGES = 100
 GRID = {
     "ccm.n_points": (500, 1000),
     "ccm.n_clusters": (15, 20, 30),
@@ -43,7 +44,8 @@ def job(work: Workload) -> None:
             yield [f"`{setting}`", duration(process.seconds), *figures, f"{metrics['error_rate']:.1%}", warm]
             print(metrics["seconds"], file=sys.stderr)
 
-    print_table(["9,000 + 1,000 files", "whole process", "against stock", "peak memory", "error", "warm"], rows())
+    files = f"{work.size:,} + {work.size // 9:,} files"
+    print_table([files, "whole process", "against stock", "peak memory", "error", "warm"], rows())
 
 
 def earlier(work: Workload, program: Path) -> None:
@@ -56,7 +58,7 @@ def earlier(work: Workload, program: Path) -> None:
 
     def row(setting: str) -> list[str]:
         for own in ([program], CCM_GPU):  # compiles the kernels
-            seconds(*own, "train", work.table, *setting.split())
+            seconds(*own, "train", work.archive(WARM_UP_IMAGES), *setting.split())
         job = ("train", train, "--test", test, *setting.split())
         then, now = map(min, zip(*[(seconds(program, *job), seconds(*CCM_GPU, *job)) for _ in range(2)], strict=True))
         return [f"`{setting}`", duration(then), duration(now), f"{1 - now / then:.0%}"]
@@ -106,23 +108,39 @@ def sweep(work: Workload) -> None:
     print(f"\nThe best, an optimistic estimate: {dict(zip(GRID, best, strict=True))}, {errors[best]:.1%}")
 
 
-def scale(work: Workload) -> None:
-    def rows() -> Iterator[list[str]]:
-        for request in work.methods or [
-            "train method=ccm",
-            "train method=fusion",
-            "crossval method=ccm",
-            "audit method=ccm",
-        ]:
-            command, *settings = request.split()
-            (small, _), (large, metrics) = (
-                timed_run(command, work.paper_size(n)[0], *settings) for n in (9000, 90_000)
-            )
-            times = duration(small.seconds), duration(large.seconds), f"{large.seconds / small.seconds:.1f}x"
-            yield [f"`{request}`", *times, f"{large.anonymous_gigabytes:.1f} GB", metrics["solver"]]
-            print(metrics["seconds"], file=sys.stderr)
+def audit(work: Workload) -> None:
+    def row(name: str, table: Path, peer: str) -> list[str]:
+        own, other = (timed_run(command, table)[0].seconds for command in ("audit", peer))
+        return [name, duration(own), f"`{peer}`: {duration(other)}", f"{own / other:.2f}x"]
 
-    print_table(["command", "9,000 images", "90,000", "ratio", "anonymous memory at 90,000", "its solver"], rows())
+    def rows() -> Iterator[list[str]]:
+        yield row("UNIFESP", work.table, "train")
+        table = work.archive(work.size // 3)
+        files = [line.partition(",")[0] for line in table.read_text().splitlines()[1:]]
+        n_classes, relabelled = len(files) // 3, table.with_name("many-classes.csv")
+        relabelled.write_text("path,label\n" + "".join(f"{file},c{n % n_classes}\n" for n, file in enumerate(files)))
+        yield row(f"{len(files):,} images with {n_classes:,} made-up classes", relabelled, "crossval")
+
+    for command in ("audit", "train"):  # compiles the kernels
+        run(command, work.archive(WARM_UP_IMAGES))
+    print_table(["whole process", "`audit`", "against", "ratio"], rows())
+
+
+def scale(work: Workload) -> None:
+    sizes = work.size, 10 * work.size
+
+    def row(request: str) -> list[str]:
+        command, *settings = request.split()
+        run(command, work.archive(WARM_UP_IMAGES), *settings)  # compiles the kernels
+        (small, _), (large, metrics) = (timed_run(command, work.archive(size), *settings) for size in sizes)
+        print(metrics["seconds"], file=sys.stderr)
+        times = duration(small.seconds), duration(large.seconds), f"{large.seconds / small.seconds:.1f}x"
+        memory = f"{large.gigabytes:.1f} GB", f"{large.anonymous_gigabytes:.1f} GB"
+        return [f"`{request}`", *times, *memory, f"{metrics['grouping']['n_copies']:,}"]
+
+    of_the_larger = "its peak memory", "the same without mapped files", "copies found in it"
+    header = ["whole process", *(f"{size:,} images" for size in sizes), "ratio", *of_the_larger]
+    print_table(header, map(row, work.methods or ["audit method=fusion"]))
 
 
 def solvers(work: Workload) -> None:

@@ -43,7 +43,7 @@ def compared(name: str, ours: float, peer_name: str, peer: float) -> Row:
 
 
 def decoded(work: Workload) -> tuple[list[torch.Tensor], torch.Tensor]:
-    """The paper-size job's 10,000 images, and the labels of its training images, which come first."""
+    """The paper-size job's images, and the labels of its training images, which come first."""
     training, test = (load_dataset(table) for table in work.paper_size())
     images = list(parallel_map(load_pixels, training.images + test.images))
     return images, torch.tensor(np.unique(training.labels, return_inverse=True)[1])
@@ -67,7 +67,7 @@ def ops(work: Workload) -> None:
         if work.device.type == "cuda":
             canvas, sizes = pack(images, pin_memory=True)
             ours, upload = resident(canvas.cuda(), sizes, encoder), best_seconds(canvas.cuda)
-            yield compared("10,000 images on the GPU to matrices", ours, "their upload alone", upload)
+            yield compared(f"{len(images):,} images on the GPU to matrices", ours, "their upload alone", upload)
         yield from kernel_and_solver(encoder.encoding(described).part("vector"), labels)
 
     print_table(["work", "ours", "peer", "its time", "ratio"], rows())
@@ -145,15 +145,16 @@ def image_ops(images: list[torch.Tensor], centres: torch.Tensor) -> Iterator[Row
 
 def kernel_and_solver(counts: torch.Tensor, labels: torch.Tensor) -> Iterator[Row]:
     floats, on_gpu = counts.float(), counts.is_cuda
-    some = floats[:2000].cpu().numpy()
     # The peer computes part of the matrix, and is credited with needing only half of it, as ours does.
     if on_gpu:
-        peer_name, peer = "`torch.cdist`, half", best_seconds(lambda: torch.cdist(floats[:4500], floats, p=1), 2)
+        half = floats[: len(floats) // 2]
+        peer_name, peer = "`torch.cdist`, half", best_seconds(lambda: torch.cdist(half, floats, p=1), 2)
     else:
-        peer = best_seconds(lambda: faiss.pairwise_distances(some[:500], some[500:1000], faiss.METRIC_L1))
-        peer_name, peer = "faiss L1, half", peer * len(counts) ** 2 / 2 / 500**2
+        first, last = floats[:500].numpy(), floats[-500:].numpy()
+        peer = best_seconds(lambda: faiss.pairwise_distances(first, last, faiss.METRIC_L1))
+        peer_name, peer = "faiss L1, half", peer * len(counts) ** 2 / 2 / len(first) ** 2
     yield compared(
-        "Gram matrix of 9,000 x 16,000 counts",
+        f"Gram matrix of {len(counts):,} x {counts.shape[1]:,} counts",
         best_seconds(lambda: intersection_kernel(counts, counts), 2),
         peer_name,
         peer,

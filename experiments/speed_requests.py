@@ -28,14 +28,15 @@ LONGEST = 150  # seconds; a cell that 100 images show would take longer is left 
 
 
 def trained(work: Workload, method: str, data: Path) -> Path:
-    run = work.folder / f"{method}-on-{data.stem}"
+    run = work.folder / f"{method}-on-{data.stem}-of-{work.size}"
     if not run.exists():
         measure(*CCM_GPU, "train", data, "--out", run, f"method={method}")
     return run
 
 
 def first_rows(work: Workload, count: int) -> Path:
-    return write_data(load_dataset(work.paper_size()[0]).subset(range(count)), work.folder / f"first-{count}.csv")
+    data = load_dataset(work.paper_size()[0]).subset(range(min(count, work.size)))
+    return write_data(data, work.folder / f"first-{len(data.images)}.csv")
 
 
 def decoding(files: list[Path]) -> float:
@@ -120,4 +121,4 @@ def commands(work: Workload) -> None:
         with tempfile.TemporaryDirectory() as folder:
             return measure(*CCM_GPU, *words, "--out", f"{folder}/out.png").seconds
 
-    print_table(["whole process", "100 images", "9,000 images"], rows())
+    print_table(["whole process", "100 images", f"{work.size:,} images"], rows())
