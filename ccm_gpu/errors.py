@@ -34,7 +34,8 @@ def require_choice(key: str, value: object, choices: Collection[object]) -> None
 
 
 def require_whole(key: str, value: object, low: int, high: int) -> None:
-    require(type(value) is int and low <= value <= high, f"{key}={value} must be a whole number from {low} to {high:,}")
+    is_valid = type(value) is int and low <= value <= high
+    require(is_valid, f"{key}={value!r} must be a whole number from {low} to {high:,}")
 
 
 def summarised(problems: Iterable[object]) -> str:

@@ -1,10 +1,12 @@
 """The command line."""
 
+import atexit
 import gc
 import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib import import_module
 from typing import cast
 
@@ -17,16 +19,28 @@ INTERRUPTED = 130
 def console() -> int:
     """The program `ccm-gpu`."""
     parse(sys.argv[1:])  # --help and usage errors end here, before torch takes its second or two
+    status = 1
+    atexit.register(lambda: _exit_at_once(status))  # registered before the libraries' handlers, so it runs after them
     # torch's million objects live as long as the process. Scanning them for garbage would cost half a second.
     gc.disable()
     try:
         import_module("ccm_gpu.cli.launch")
     except KeyboardInterrupt:
-        return INTERRUPTED
+        status = INTERRUPTED
+        return status
     gc.freeze()
     gc.enable()
     cast(io.TextIOWrapper, sys.stdout).reconfigure(encoding="utf-8", errors="backslashreplace")  # in any locale
-    return main(sys.argv[1:])
+    status = main(sys.argv[1:])
+    return status
+
+
+def _exit_at_once(status: int) -> None:
+    """Python would spend a quarter of a second on taking torch and Numba apart. Every file is closed by now."""
+    for stream in (sys.stdout, sys.stderr):
+        with suppress(OSError):
+            stream.flush()
+    os._exit(status)
 
 
 def main(words: Sequence[str]) -> int:

@@ -2,15 +2,12 @@
 
 from typing import Any
 
-from omegaconf import DictConfig
-
-from ccm_gpu.cli.hydra_app import hydra_errors, run_hydra
-from ccm_gpu.cli.methods import METHOD_KEYS, RUN_KEYS, compose, plain_config, root_key, store_configs, values_by_key
+from ccm_gpu.cli.hydra_errors import hydra_errors
+from ccm_gpu.cli.methods import METHOD_KEYS, RUN_KEYS, compose, root_key, values_by_key
 from ccm_gpu.cli.parser import WITHOUT_SETTINGS
 from ccm_gpu.cli.replay import replayed
 from ccm_gpu.errors import require
 from ccm_gpu.features.registry import known_cues
-from ccm_gpu.runtime.cache import cache_folder, clear_cache
 from ccm_gpu.runtime.progress import monitored
 from ccm_gpu.workflows import workflow
 from ccm_gpu.workflows.job import Arguments, Job
@@ -25,30 +22,20 @@ def launch(parsed: dict[str, Any], overrides: list[str]) -> None:
     arguments, given = Arguments(**parsed), values_by_key(overrides)
     if arguments.command in WITHOUT_SETTINGS:
         require(not overrides, f"{' '.join(overrides)} makes no sense with {arguments.command}: drop it")
-        return _clear_cache() if arguments.command == "clear-cache" else workflow(arguments.command)(arguments)
+        return workflow(arguments.command)(arguments)
     has_model = arguments.command in USE_A_MODEL
     _check_overrides(arguments, overrides, has_model)
-    store_configs()
     with hydra_errors():
         from_file = replayed(arguments.config, given, has_model) if arguments.config else []
     if arguments.multirun and not arguments.cfg:
         from ccm_gpu.cli.multirun import run_sweep
 
         return run_sweep(arguments, [*from_file, *overrides])
-    # The work runs after Hydra returns, since Hydra would add a line of its own to any error.
-    configs: list[DictConfig] = []
     with hydra_errors():
-        run_hydra(configs.append, "apply" if has_model else "train", [*from_file, *overrides])
-        require(len(configs) == 1, "these settings describe a sweep: add -m")
-        config = plain_config(configs[0])
+        config = compose([*from_file, *overrides], "apply" if has_model else "train")
     if arguments.cfg:
         return print(config_text(config), end="")
     return _run(Job(arguments, config, given), overrides)
-
-
-def _clear_cache() -> None:
-    clear_cache()
-    print(f"{cache_folder()}: removed")
 
 
 def _check_overrides(arguments: Arguments, overrides: list[str], has_model: bool) -> None:
@@ -66,6 +53,10 @@ def _check_overrides(arguments: Arguments, overrides: list[str], has_model: bool
     require(
         given.get("experiment", "null") == "null" or given.get("method", "ccm") == "ccm",
         f"experiment={given.get('experiment')} is a variant of ccm, and not of method={given.get('method')}: drop one",
+    )
+    require(
+        arguments.multirun or given.get("hydra.mode", "").upper() != "MULTIRUN",
+        "these settings describe a sweep: add -m",
     )
     require(arguments.out or not arguments.overwrite or arguments.command == "demo", "--overwrite needs --out: drop it")
     for override in () if arguments.multirun else overrides:

@@ -36,7 +36,7 @@ RUN_KEYS, METHOD_KEYS = _defaults(RunSettings), _defaults(Method)
 GROUPS = ("method", "experiment", "cue", "replay", "hydra")
 
 
-def store_configs() -> None:
+def _store_configs() -> None:
     """Give Hydra the defaults, and each cue as a config. An added cue is also a method of its own."""
     store = ConfigStore.instance()
     store.store("ccm_gpu_run", RUN_KEYS | {"seed": METHOD_KEYS["seed"]})
@@ -86,15 +86,15 @@ def plain_config(config: DictConfig) -> dict[str, Any]:
     return resolved
 
 
-def compose(overrides: Sequence[str]) -> dict[str, Any]:
-    """The config of a training command. A Hydra app that calls this finds its own state as it left it."""
+def compose(overrides: Sequence[str], config_name: str = "train") -> dict[str, Any]:
+    """The config of a command. A Hydra app that calls this finds its own state as it left it."""
     with _composing:
-        store_configs()
+        _store_configs()
         callers, version, job = GlobalHydra.instance().hydra, hydra.version.getbase(), JobRuntime().conf.copy()
         GlobalHydra.instance().clear()
         try:
             with hydra.initialize_config_module(CONFIGS, version_base=HYDRA_VERSION):
-                return plain_config(hydra.compose("train", list(overrides)))
+                return plain_config(hydra.compose(config_name, list(overrides)))
         finally:
             GlobalHydra.instance().hydra, JobRuntime().conf = callers, job
             hydra.version.VersionBase.instance().version_base = version

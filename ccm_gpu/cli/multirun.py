@@ -1,19 +1,23 @@
-"""`-m`: handing a sweep's jobs to one of Hydra's launchers."""
+"""`-m`: the one `hydra.main`, which hands a sweep's jobs to a launcher."""
 
 import os
 import re
+import sys
+import tempfile
 import uuid
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import hydra
 from hydra.core.hydra_config import HydraConfig
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.core.override_parser.types import ValueType
 from omegaconf import DictConfig
 
-from ccm_gpu.cli.hydra_app import hydra_errors, run_hydra
-from ccm_gpu.cli.methods import RUN_KEYS, compose, plain_config, root_key, values_by_key
+from ccm_gpu.cli.hydra_errors import hydra_errors
+from ccm_gpu.cli.methods import CONFIGS, HYDRA_VERSION, RUN_KEYS, compose, plain_config, root_key, values_by_key
 from ccm_gpu.errors import UserError, require
 from ccm_gpu.runtime.cache import passing_store
 from ccm_gpu.workflows import cluster, sweep, workflow
@@ -40,7 +44,7 @@ def run_sweep(arguments: Arguments, overrides: list[str]) -> None:
 
     try:
         with hydra_errors():
-            run_hydra(run_job, "train", [*launcher_overrides, *overrides, "--multirun"])
+            _run_hydra(run_job, [*launcher_overrides, *overrides])
     except (UserError, OSError):
         raise
     except Exception as error:  # a launcher gave up, perhaps on a lost worker; the finished jobs still count
@@ -48,6 +52,21 @@ def run_sweep(arguments: Arguments, overrides: list[str]) -> None:
     finally:
         passing_store.cache_clear()
     finish_sweep(arguments.out)
+
+
+def _run_hydra(task: Callable[[DictConfig], None], overrides: list[str]) -> None:
+    @hydra.main(config_path=f"pkg://{CONFIGS}", config_name="train", version_base=HYDRA_VERSION)
+    def ccm_gpu(config: DictConfig) -> None:
+        task(config)
+
+    argv, sys.argv = sys.argv, ["ccm-gpu", *overrides, "--multirun"]
+    # Hydra keeps its own files in a folder apart, since it would interpolate a `${` in the name of RUN.
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ.update(HYDRA_FULL_ERROR="1", CCM_GPU_HYDRA_DIR=scratch)
+        try:
+            ccm_gpu()
+        finally:
+            sys.argv = argv
 
 
 def _prepare_launcher(run: Path, overrides: list[str]) -> list[str]:

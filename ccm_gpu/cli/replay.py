@@ -9,7 +9,7 @@ from hydra.core.config_store import ConfigStore
 
 from ccm_gpu.cli.methods import METHOD_KEYS, RUN_KEYS
 from ccm_gpu.data.faults import Damaged, reading
-from ccm_gpu.errors import require
+from ccm_gpu.errors import UserError, require
 from ccm_gpu.features.registry import known_cues
 
 
@@ -18,6 +18,9 @@ def replayed(file: Path, given_keys: Collection[str], has_model: bool) -> list[s
     with reading(file, "holds no settings; name the config.yaml of a RUN"):
         try:
             settings = yaml.safe_load(file.read_text(encoding="utf-8-sig"))
+        except yaml.MarkedYAMLError as error:
+            where = f" at line {error.problem_mark.line + 1}" if error.problem_mark else ""
+            raise UserError(f"is no YAML{where}; mend that, or name the config.yaml of a RUN") from error
         except yaml.YAMLError as error:
             raise Damaged from error
         if not isinstance(settings, dict):

@@ -6,4 +6,5 @@ from importlib import import_module
 
 def workflow(command: str) -> Callable:
     """A command's function. Its module is imported only now, so that no command waits for another's libraries."""
-    return getattr(import_module(f"{__name__}.{command}"), command)
+    name = command.replace("-", "_")
+    return getattr(import_module(f"{__name__}.{name}"), name)

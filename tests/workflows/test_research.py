@@ -177,7 +177,9 @@ def test_a_run_is_repeated_from_its_config(run, run_cli, data, table):
     assert len(rows_of(run("sweep", *words, *config, "-m", "svm.C=1,10") / "sweep.csv")) == 2
     (first / "metrics.json").write_text("cut sh")
     assert metrics_of(run("despite", *words, *config))["error_rate"] == metrics["error_rate"]
-    assert "holds no settings" in run_cli(*words, "--config", first / "report.html", "--out", first / "x")[2]
+    assert "config.yaml of a RUN" in run_cli(*words, "--config", first / "report.html", "--out", first / "x")[2]
+    (first / "config.yaml").write_text("svm:\n\tC: 3\n")
+    assert "at line 2" in run_cli(*words, *config, "--out", first / "x")[2]
 
 
 def test_the_version_the_settings_and_the_help(run_cli, capsys):

@@ -1,34 +1,13 @@
-"""The one `hydra.main`, through which every command with settings runs, and Hydra's errors in one line."""
+"""Hydra's errors as one line that says what to do."""
 
-import os
 import re
-import sys
-import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 
-import hydra
 from hydra.errors import HydraException, MissingConfigException
-from omegaconf import DictConfig
 from omegaconf.errors import OmegaConfBaseException
 
-from ccm_gpu.cli.methods import CONFIGS, HYDRA_VERSION
 from ccm_gpu.errors import UserError
-
-
-def run_hydra(task: Callable[[DictConfig], None], config_name: str, words: list[str]) -> None:
-    @hydra.main(config_path=f"pkg://{CONFIGS}", config_name=config_name, version_base=HYDRA_VERSION)
-    def ccm_gpu(config: DictConfig) -> None:
-        task(config)
-
-    argv, sys.argv = sys.argv, ["ccm-gpu", *words]
-    # Hydra keeps its own files in a folder apart, since it would interpolate a `${` in the name of RUN.
-    with tempfile.TemporaryDirectory() as scratch:
-        os.environ.update(HYDRA_FULL_ERROR="1", CCM_GPU_HYDRA_DIR=scratch)
-        try:
-            ccm_gpu()
-        finally:
-            sys.argv = argv
 
 
 @contextmanager
