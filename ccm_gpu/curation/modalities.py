@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from ccm_gpu.data.datasets.headers import read_headers
+from ccm_gpu.data.datasets.headers import Header, read_headers
 
 RADIOGRAPH = "radiograph"
 # Values of the tag Modality. Any other, such as OT or an empty one, says nothing.
@@ -31,9 +31,12 @@ MODALITIES = {
 LEAST_RADIOGRAPHS = 0.1  # of the studies; with fewer, the archive's own modality is its commonest
 
 
-def other_modalities(images: Iterable[object]) -> dict[Path, str]:
-    """The modality in words, of each DICOM file among `images` that is not of the archive's own."""
-    headers, _ = read_headers(images)
+def other_modalities(images: Iterable[object], headers: dict[Path, Header] | None = None) -> dict[Path, str]:
+    """The modality in words, of each DICOM file among `images` that is not of the archive's own.
+
+    `headers` are those of the images, if they have been read already.
+    """
+    headers = headers or read_headers(images)[0]
     kinds = {path: MODALITIES[code] for path, one in headers.items() if (code := one.modality.upper()) in MODALITIES}
     # One CT has hundreds of slices, so studies are counted and not files.
     studies = Counter(kind for kind, _ in {(kind, headers[path].study or path) for path, kind in kinds.items()})

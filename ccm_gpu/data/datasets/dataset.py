@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ccm_gpu.data.datasets.folders import NAME_THE_LABELS, are_patient_folders, list_folder
+from ccm_gpu.data.datasets.headers import Header
 from ccm_gpu.data.datasets.label_table import list_table
 from ccm_gpu.data.datasets.labels import as_sets, equal_numbers, likely_separator, merge_spellings, name_codes, tidy
 from ccm_gpu.data.datasets.listing import NO_LABELLED_IMAGE, LeftOut, Listing, Need, Selection
@@ -45,6 +46,7 @@ class Dataset:
     left_out: list[LeftOut] = field(default_factory=list)
     used: frozenset[str] = frozenset()  # The fields of the Selection that applied.
     other_files: list[Path] = field(default_factory=list)  # Those of a folder that are no images by name or content.
+    headers: dict[Path, Header] | None = None  # Of the DICOM files, if the listing had to read them.
 
     @cached_property
     def labels(self) -> list[str | None]:
@@ -104,6 +106,7 @@ def load_dataset(
         left_out=listing.left_out,
         used=frozenset(listing.used),
         other_files=listing.other_files,
+        headers=listing.headers,
     )
 
 

@@ -95,7 +95,7 @@ def _path_key(parts: Sequence[str]) -> tuple[str, ...]:
 
 def _searched(paths: list[str], root: Path, limit: int | None, at_least: int = 1) -> dict[str, str]:
     """The images below `root` whose paths end as the listed ones do."""
-    keys = {path: _path_key(Path(path).parts or [""]) for path in paths}
+    keys = {path: _path_key(os.path.normpath(path).split("/")) for path in paths}
     depths, matches = {len(key) for key in keys.values()}, {key: list[Path]() for key in keys.values()}
     names = {key[-1] for key in matches}
     files = walk_files(root, {})
@@ -110,7 +110,9 @@ def _searched(paths: list[str], root: Path, limit: int | None, at_least: int = 1
 
 def _closest(path: str, files: list[Path]) -> list[Path]:
     """The files whose name holds all of the listed one. Of 1.png and 01.png in one folder, the one spelt as listed."""
-    name, by_folder = Path(path).name, defaultdict(list)
+    name, by_folder = path.rpartition("/")[2], defaultdict(list)
+    if len(files) == 1 and name in (files[0].name, files[0].stem):  # the usual case, at a fraction of the cost
+        return files
     start = label_key(name).lstrip("0")
     for file in files:
         if label_key(file.name).lstrip("0").startswith(start) or id_key(file.stem) == id_key(name):

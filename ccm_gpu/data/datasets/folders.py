@@ -36,7 +36,7 @@ def list_folder(folder: Path, selection: Selection, need: Need) -> Listing:
     for file in files:
         (images if is_image(file) else other_files).append(file)
     require(images, "holds no images; give a folder with DICOM, PNG, JPEG, TIFF, BMP or PGM files")
-    listing = Listing(other_files=other_files, has_read_headers=True)
+    listing = Listing(other_files=other_files)
     listing.note_count("Files left out because they are not images", len(listing.other_files))
     if selection.labels:
         labels, headers = _header_labels(images, selection, need, listing, unlisted)
@@ -48,6 +48,7 @@ def list_folder(folder: Path, selection: Selection, need: Need) -> Listing:
     def name_of(path: Path) -> str:
         return printable("/".join(path.parts[len(folder.parts) :]))
 
+    listing.headers = headers
     listing.left_out = [LeftOut(path, name_of(path), error) for path, error in unlisted.items()]
     if any(header.patient for header in headers.values()):
         listing.used.add("patient")

@@ -104,7 +104,7 @@ def _read_patient_tag(tag: str, listing: Listing) -> None:
         headers, _ = read_headers([entry.image for entry in listing.entries], patient=tag)
     require(any(header.patient for header in headers.values()), f"has no column {tag!r}; correct --patient")
     listing.used.add("patient")
-    listing.has_read_headers = True
+    listing.headers = headers
     for row, entry in enumerate(listing.entries):
         if isinstance(entry.image, Path) and (header := headers.get(entry.image)):
             listing.entries[row] = entry._replace(patient=header.patient, study=header.study)

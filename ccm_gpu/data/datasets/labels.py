@@ -4,9 +4,11 @@ import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from itertools import product
 from typing import NamedTuple
 
+_REMEMBERED = 4096  # texts; a table repeats a few of them in every row
 _INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u2060]")
 _WHOLE_NUMBER = re.compile(r"(-?)(\d{1,3}(?:[ ,.']\d{3})+|\d+)(?:[.,]0+)?")
 
@@ -30,11 +32,13 @@ def whole_label(parts: Sequence[Value]) -> Value:
     return joined(parts, "+") if all(part.text for part in parts) else Value("")
 
 
+@lru_cache(_REMEMBERED)
 def tidy(text: str) -> str:
     """`text` without padding, doubled spaces and invisible marks, and with its accents composed."""
     return " ".join(_INVISIBLE.sub("", unicodedata.normalize("NFC", text)).split())
 
 
+@lru_cache(_REMEMBERED)
 def label_key(label: str) -> str:
     """What two spellings of one label have in common.
 
@@ -45,6 +49,7 @@ def label_key(label: str) -> str:
     return key[:-1] if key.endswith(".") and key[-2:-1].isalpha() else key
 
 
+@lru_cache(_REMEMBERED)
 def id_key(text: str) -> str:
     """What two spellings of one id have in common. Spreadsheets and pandas each write a number in their own way.
 

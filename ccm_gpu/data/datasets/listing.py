@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ccm_gpu.data.datasets.headers import Header
 from ccm_gpu.data.datasets.labels import Value
 from ccm_gpu.errors import UserError
 
@@ -59,7 +60,7 @@ class Listing:
     other_files: list[Path] = field(default_factory=list)
     used: set[str] = field(default_factory=set)  # the fields of the Selection that applied
     patient_column: str = ""  # in words
-    has_read_headers: bool = False
+    headers: dict[Path, Header] | None = None  # of the DICOM files, once they have been read
     targets: Sequence[str] = ("label",)
     has_class_folders: bool = False
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import median
 from typing import NamedTuple
 
-from ccm_gpu.data.datasets.headers import NO_HEADER, PATIENT_TAG, read_headers
+from ccm_gpu.data.datasets.headers import NO_HEADER, PATIENT_TAG, Header, read_headers
 from ccm_gpu.data.datasets.labels import id_key
 from ccm_gpu.data.datasets.listing import Entry, Listing, Selection
 from ccm_gpu.data.datasets.tables import SPREADSHEET_ERRORS
@@ -55,8 +55,10 @@ def find_patients(listing: Listing, selection: Selection, is_test: bool) -> Pati
         take(listed, "audit" if any(map(_AUDIT_ID.fullmatch, listed)) else "column", listing.patient_column)
     else:
         take(listed, tag, f"the DICOM tag {tag}")
-    if not all(patients) and (selection.patient or not listing.has_read_headers):
-        ids, in_headers = _in_headers([entry.image for entry in entries])
+    if not all(patients) and (selection.patient or listing.headers is None):
+        images = [entry.image for entry in entries]
+        listing.headers, _ = read_headers(images)
+        ids, in_headers = _in_headers(images, listing.headers)
         studies = [own or other for own, other in zip(studies, in_headers, strict=True)]
         take(ids, PATIENT_TAG, f"the DICOM tag {PATIENT_TAG}")
 
@@ -71,12 +73,11 @@ def find_patients(listing: Listing, selection: Selection, is_test: bool) -> Pati
 
 
 def header_patients(images: Sequence[object]) -> Ids:
-    return real_patients(*_in_headers(images))
+    return real_patients(*_in_headers(images, read_headers(images)[0]))
 
 
-def _in_headers(images: Sequence[object]) -> tuple[list[str], list[str]]:
+def _in_headers(images: Sequence[object], found: dict[Path, Header]) -> tuple[list[str], list[str]]:
     """The patient and the study in the header of each DICOM file."""
-    found, _ = read_headers(images)
     headers = [found.get(image, NO_HEADER) if isinstance(image, Path) else NO_HEADER for image in images]
     return [header.patient for header in headers], [header.study for header in headers]
 

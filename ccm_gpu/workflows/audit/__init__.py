@@ -99,7 +99,7 @@ def _open_archive(job: Job) -> tuple[Dataset, dict[Path, str]]:
     with timed("check"):
         (data,) = list_data(job.arguments, (job.arguments.data, None), need=Need.OPTIONAL)
         is_target = any("modality" in name.lower() for name in data.targets)
-        modalities = {} if is_target else other_modalities(data.images)
+        modalities = {} if is_target else other_modalities(data.images, data.headers)
     data = checked(job, job.arguments.data, data)
     refuse_unless_skipping(job, [one.error for one in _unexplained(data, modalities)])
     return data, modalities
