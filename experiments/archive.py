@@ -5,7 +5,7 @@ messy: DATA is a folder of archives that messy_archive.py wrote, each in a subfo
 hidden: take the labels from each class of DATA in turn, and see how many suggestions for it are withheld.
 dicom: rewrite the images as 12-bit DICOM of both polarities and 16-bit PNG, and compare the errors.
 scale: time an audit and the start of its review, on --size warped copies of UNIFESP's images and on ten times as many.
-similar: time `similar` after start-up, with the loading of its model, among --size such images.
+similar: time `similar` among --size such images, in a process that has started already.
 
 With cache.enabled=true, the repeated audits of one set share their encoding.
 """
@@ -174,13 +174,13 @@ def similar(source: Path, folder: Path, words: list[str], size: int) -> None:
 
         return best_seconds(once, 5)
 
-    def row(name: str) -> list[str]:
-        commands = [("similar", model, image, "--in", sources[name]) for image in (stored[0], others[0])]
-        settings_alone = seconds(*commands[0], "--cfg", "job")
-        return [name, *(duration(seconds(*command) - settings_alone) for command in commands)]
+    def row(name: str, command: str, *options: object) -> list[str]:
+        return [name, *(duration(seconds(command, model, image, *options)) for image in (stored[0], others[0]))]
 
     gc.freeze()  # as the program does
-    print_table([f"among {size:,} images in", "one of them", "a new image"], map(row, sources))
+    rows = [row(f"`similar` in {name}", "similar", "--in", path) for name, path in sources.items()]
+    rows.append(row("`predict`, which also reads the settings, the model and the image", "predict"))
+    print_table([f"with {size:,} images stored", "one of them", "a new image"], rows)
 
 
 def dicom(source: Path, folder: Path, words: list[str]) -> None:

@@ -52,7 +52,7 @@ def audit(job: Job) -> Figures:
 
     marks = Marks.before_learning(data, modalities, grouping.originals)
     (vectors, terms, axes), poses = _embed_upright(job, described, grouping.groups, folds, targets, marks)
-    marks, identity = replace(marks, poses=poses), described.identity
+    marks, identity, fingerprints = replace(marks, poses=poses), described.identity, described.fingerprints.cpu()
     del described  # it takes gigabytes in a large archive, and judging many classes needs the room
     ridge = FoldRidge.for_archive(vectors, folds, grouping.groups, marks.is_plain)
     is_stranger, judgements = inspect(ridge, targets, graininess(identity), marks.is_declared, marks.is_plain)
@@ -64,7 +64,6 @@ def audit(job: Job) -> Figures:
         for name, column in data.targets.items()
     ]
     stored = {result.name: audited(result) for result in results}
-    fingerprints = identity.only("fingerprints").take()["fingerprints"].cpu()
     archive = Archive(paths, vectors.half().cpu(), grouping.groups, stored, findings, fingerprints)
     assert job.arguments.out is not None
     answer_notes = carry_answers_over(job.arguments.out, archive)
