@@ -116,9 +116,8 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):
         if unlabelled is not None:
             offered = as_images(unlabelled)
             require(len(offered), "unlabelled holds no image: give some, or leave it out")
-            others = method.reader(device, n_training=0)(
-                [offered[row] for row in rows_to_adapt_to(len(offered), method.seed)]
-            )
+            chosen = [offered[row] for row in rows_to_adapt_to(len(offered), method.seed)]
+            others = method.reader(device, n_training=0)(chosen)
             others = others.subset(_has_picture(others).nonzero()[:, 0])
         described = method.reader(device, len(images))(images)
         rows = (torch.stack([labels.known for labels in targets]).any(0) & _has_picture(described)).nonzero()[:, 0]

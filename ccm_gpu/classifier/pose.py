@@ -22,6 +22,7 @@ from ccm_gpu.features.cues.fisher import FieldDescriber
 from ccm_gpu.features.cues.whole_image import LayoutDescriber
 from ccm_gpu.features.extractor import Described
 from ccm_gpu.features.poses import N_POSES, is_inverted, undone_cells
+from ccm_gpu.learning.cosines import Groups
 from ccm_gpu.learning.labels import Labels, strata
 from ccm_gpu.learning.splits import balanced_rows
 from ccm_gpu.ops.canvas import to_unit_range
@@ -39,8 +40,6 @@ N_AXES, AXES_SAMPLE = 160, 512
 PLAIN_LEAD = 3.5  # of log density
 LEAST_GROUPS = 5  # fewer patients cannot show that their class is a pose
 STANDARD_ERRORS, ODD_SHARE = 2.5, 0.2
-
-Groups = tuple[Tensor, Tensor]  # of the images, and of the references; none vouches for an image of its own group
 
 
 class View(NamedTuple):
@@ -104,7 +103,10 @@ class PoseFinder:
         return self.weighed(self.compare(cells, groups)["density"])
 
     def compare(self, cells: Rows, groups: Groups | None = None) -> Arrays:
-        """For each pose (N, 8), the log `density`. With `groups`, also the best `match` and how `alike` it is."""
+        """For each pose (N, 8), the log `density`.
+
+        With `groups`, no reference vouches for its own group, and the best `match` and how `alike` it is are given.
+        """
 
         def of_batch(batch: Arrays) -> Arrays:
             field, whole = (view.similarities(_grid(batch[name])) for name, view in self.views.items())

@@ -181,28 +181,25 @@ class Reader:
             {"sketches": sketch(canvas, loaded.sizes)} if self.sketches else {}
         )
         for number, describer in enumerate(self._distinct):
-            is_sampled = any(self.describers[cue] == describer for cue in self.sampled)
-            described = self._of_sample(number, canvas, loaded) if is_sampled else describer(canvas, loaded.sizes)
+            cue = next((cue for cue in self.sampled if self.describers[cue] == describer), None)
+            described = self._of_sample(cue, canvas, loaded) if cue else describer(canvas, loaded.sizes)
             arrays |= {f"{number}/{name}": values for name, values in described.items()}
         return arrays
 
-    def _of_sample(self, number: int, canvas: Tensor, loaded: _Loaded) -> Arrays:
-        """With zeros for the other images."""
-        describer, rows = self._distinct[number], self.samples(loaded.fingerprints).nonzero()[:, 0]
-        found = describer(canvas[rows], loaded.sizes[rows]) if len(rows) else {}
-        if number not in self._no_rows:
-            self._no_rows[number] = {name: x[:0] for name, x in describer(canvas[:1], loaded.sizes[:1]).items()}
-        return {
-            name: none.new_zeros(len(canvas), *none.shape[1:]).index_copy_(
-                0, rows.to(none.device), found.get(name, none)
-            )
-            for name, none in self._no_rows[number].items()
-        }
+    def _of_sample(self, cue: str, canvas: Tensor, loaded: _Loaded) -> Arrays:
+        """With zeros for the images outside the sample."""
+        rows = self.samples(loaded.fingerprints).nonzero()[:, 0]
+        arrays = {name: one.new_zeros(len(canvas), *one.shape[1:]) for name, one in self._of_blank[cue].items()}
+        for name, values in self.describers[cue](canvas[rows], loaded.sizes[rows]).items() if len(rows) else ():
+            arrays[name][rows] = values
+        return arrays
 
     @cached_property
-    def _no_rows(self) -> dict[int, Arrays]:
-        """The shapes and types of each sampled describer's arrays, as arrays without a row."""
-        return {}
+    def _of_blank(self) -> dict[str, Arrays]:
+        """Each sampled cue's description of a blank image, which shows the shapes and types of its arrays."""
+        size = [self.image_size] * 2
+        blank = torch.zeros(1, 1, *size, device=self.device)
+        return {cue: self.describers[cue](blank, torch.tensor([size])) for cue in self.sampled}
 
 
 def _picture(image: Source, side: int, may_draft: bool) -> np.ndarray:

@@ -40,7 +40,8 @@ class Softmax(NamedTuple):
         lead = self.sharpness * (inputs[:, 0] - inputs[:, 1])
         shift = (inputs * self.correction).sum(1).clamp(min=-0.99 * lead)  # the best class stays the best
         logits = (self.sharpness * scores.double()).scatter_add_(1, scores.argmax(1)[:, None], shift[:, None])
-        return logits.softmax(1), logits.softmax(1).amax(1)
+        probabilities = logits.softmax(1)
+        return probabilities, probabilities.amax(1)
 
 
 class YesOrNo(NamedTuple):

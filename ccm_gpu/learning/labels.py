@@ -1,6 +1,6 @@
 """The labels of one target: one class an image, or a set of labels that are each yes or no.
 
-A set also gets a machine for each combination that occurs, if those are few. "Two views on one film" is easier to
+A set also gets an SVM for each combination that occurs, if those are few. "Two views on one film" is easier to
 recognise than each of the views is, so the best combination is more often exactly right than the yeses and noes are.
 """
 
@@ -137,7 +137,7 @@ class Labels:
 
     @cached_property
     def columns(self) -> Tensor:
-        """(n, K + M): what each machine is to say of each image."""
+        """(n, K + M): what each SVM is to say of each image."""
         return torch.cat([self.truth, self.rule.matches(self.truth)], dim=1) if self.rule.is_set else self.truth
 
 

@@ -20,7 +20,7 @@ steered: # gradient descriptors, each turned to its own direction
   thinning: 3 # a descriptor is taken at one in so many places of the grid
 texture: # the same without their positions, on evened grey levels
   crop: true
-  sides: [180, 92]
+  sides: [180, 128, 92, 64]
   n_pairs: 96
   n_components: 48
   thinning: 2

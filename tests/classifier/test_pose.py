@@ -6,6 +6,7 @@ import torch
 from PIL import Image, ImageOps
 
 import ccm_gpu
+from ccm_gpu.classifier.pose import adapted_finder
 from ccm_gpu.features.poses import N_POSES, pose_name, undone_cells, undone_pixels
 from ccm_gpu.ops.dense.gradients import direction_cells
 
@@ -73,6 +74,16 @@ def test_one_patients_inverted_images_do_not_switch_the_search_off(training, bod
     odd = [posed(image, 4) for image in bodies(3, ["chest"], seed=3)[0]]
     model = light_fusion().fit(training[0] + odd, training[1] + ["rare"] * 3, groups=[*range(90), 90, 90, 90])
     assert model.model_.pose_finder is not None
+
+
+def test_adapting_keeps_the_turns_of_images_that_all_lie_otherwise(model, bodies):
+    images = [posed(image, 2 * (row % 3 == 1)) for row, image in enumerate(bodies(30, seed=2)[0])]
+    described, finder = model.model_.reader(images), model.model_.pose_finder
+    before, after = (
+        one.evidence(one.cells(described)).argmax(1) for one in (finder, adapted_finder(finder, described, 0))
+    )
+    assert (before == 2).sum() >= 10
+    assert (after[before == 2] == 2).all()
 
 
 def test_the_papers_method_undoes_nothing(training):

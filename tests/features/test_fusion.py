@@ -17,6 +17,7 @@ LIGHT = {
     "texture__n_pairs": 8,
     "upright__sides": [64],
     "upright__n_pairs": 8,
+    **{f"{cue}__thinning": 1 for cue in ("steered", "texture", "upright")},  # so small a grid has no place to spare
 }
 
 

@@ -220,7 +220,6 @@ class TextureCue(FisherCue):
     Hospitals differ in how they lay a limb on the detector and in how they render it. This cue sees little of either.
     """
 
-    sides: list[int] = field(default_factory=lambda: [180, 92])
     n_pairs: int = 96
     thinning: int = 2
 
