@@ -62,7 +62,7 @@ def _from_format_3(old: Header, tensors: Arrays) -> tuple[Header, Arrays]:
         old["method"][cue]["thinning"] = 1
         if cue in old["cues"]:
             old["cues"][cue] = old["cues"][cue] | {"least_share": 1e-5}
-    return old, tensors
+    return old | {"n_landmarks": 2048}, tensors
 
 
 STEPS = {1: _from_format_1, 2: _from_format_2, 3: _from_format_3}  # each turns its format into the next

@@ -43,6 +43,7 @@ class Model:
     targets: list[Target]
     solver: str
     pose_finder: PoseFinder | None = None
+    n_landmarks: int = N_LANDMARKS  # the length of a term's part of `vectors`, unless its kernel is a dot product
     neighbourhood: Neighbourhood | None = None
 
     @property
@@ -128,7 +129,7 @@ class Model:
         maps = {}
         for term, head in heads.items():
             rows = torch.arange(head.coefficients.shape[1])
-            is_landmark = torch.isin(rows, sample_rows(len(rows), N_LANDMARKS, seed=0)).to(self.device)
+            is_landmark = torch.isin(rows, sample_rows(len(rows), self.n_landmarks, seed=0)).to(self.device)
             maps[term] = FeatureMap(
                 term.kernel, chosen_rows(head.support.prepared(term.part, term.kernel), is_landmark)
             )

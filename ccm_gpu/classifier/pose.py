@@ -5,8 +5,8 @@ compared with the training images at little cost. The evidence for a pose is the
 
 For a set of images that is its own reference, read with `POSE_DESCRIBERS` among its describers:
 
-    finder, poses = fit_poses(described, groups)
-    described = described.undone(poses)
+    finder, evidence = fit_poses(described, groups)
+    described = described.undone(evidence.argmax(1))
 """
 
 from collections.abc import Sequence
@@ -123,8 +123,8 @@ class PoseFinder:
 
     def weighed(self, density: Tensor) -> Tensor:
         """The polarity is settled first, since a wrong one costs far more than a wrong turn does."""
-        as_stored, inverted = density.view(-1, 2, N_POSES // 2).logsumexp(2).T
-        seems_inverted = inverted > as_stored + self.polarity_head_start
+        plain, inverted = density.view(-1, 2, N_POSES // 2).logsumexp(2).T
+        seems_inverted = inverted > plain + self.polarity_head_start
         evidence = density.logaddexp(torch.tensor(self.floor))
         evidence[:, 0] += self.head_start
         return evidence.masked_fill_(is_inverted(torch.arange(N_POSES)) != seems_inverted[:, None], -torch.inf)
@@ -142,7 +142,7 @@ class PoseFinder:
 def fit_poses(
     described: Described, groups: Tensor, targets: Sequence[Labels] = (), seed: int = 0
 ) -> tuple[PoseFinder | None, Tensor]:
-    """A finder, and the pose of each of the images. If a target tells poses apart, there is no finder and all are 0."""
+    """A finder, and its evidence (N, 8) for the images. If a target tells poses apart, there is no finder."""
     with timed("pose"):
         cells = PoseFinder({}).cells(described)
         rows = balanced_rows(strata(targets) if targets else torch.zeros_like(groups), MOST_REFERENCES, seed)
@@ -157,9 +157,14 @@ def fit_poses(
             _tells_poses_apart(labels.numbers[rows], own[0], is_posed, found["alike"], found["match"])
             for labels in targets
         ):
-            return None, torch.zeros_like(groups)
+            return None, as_stored(len(groups))
         finder = empty.referring_to(sample, _plain_poses(density))
-        return finder, finder.evidence(cells, (groups, groups[rows])).argmax(1)
+        return finder, finder.evidence(cells, (groups, groups[rows]))
+
+
+def as_stored(n_images: int) -> Tensor:
+    """Evidence that rules out every pose but the stored one."""
+    return functional.pad(torch.zeros(n_images, 1), (0, N_POSES - 1), value=-torch.inf)
 
 
 def adapted_finder(finder: PoseFinder, described: Described, seed: int) -> PoseFinder:

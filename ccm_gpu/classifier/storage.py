@@ -127,7 +127,7 @@ def flatten(model: Model) -> tuple[Header, Arrays]:
         plain = {key: getattr(target, key) for key in TARGET_KEYS} | {"n_labels": target.rule.n_labels}
         plain["unadapted"] = target.unadapted and put_scorer(f"targets/{number}/unadapted", target.unadapted)
         header["targets"].append(plain | put_scorer(f"targets/{number}", target.scorer))
-    header["poses"] = header["neighbourhood"] = None
+    header |= {"n_landmarks": model.n_landmarks, "poses": None, "neighbourhood": None}
     if finder := model.pose_finder:
         views = {name: constants_of([model.describers[name]]) for name in finder.views}
         header["poses"] = {"constants": constants_of([finder]), "views": views}
@@ -180,7 +180,7 @@ def restore(header: Header, tensors: Arrays, device: torch.device) -> Model:
     if near := header["neighbourhood"]:
         stored = (tensors[f"neighbourhood/{name}"] for name in ("references", "nearness"))
         neighbourhood = Neighbourhood(scorer("neighbourhood", near), *stored, **near["constants"])
-    return Model(method, describers, encoders, targets, header["solver"], finder, neighbourhood)
+    return Model(method, describers, encoders, targets, header["solver"], finder, header["n_landmarks"], neighbourhood)
 
 
 def _checked(counts: PackedCounts) -> PackedCounts:

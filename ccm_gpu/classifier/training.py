@@ -17,6 +17,7 @@ from ccm_gpu.features.training_set import MOST_SEARCHED_IMAGES, TrainingSet
 from ccm_gpu.learning.adaptation import adapted
 from ccm_gpu.learning.calibration import Calibration, log_losses
 from ccm_gpu.learning.familiarity import fit_neighbourhood, landmark_rows, lowest_familiar
+from ccm_gpu.learning.feature_map import N_LANDMARKS
 from ccm_gpu.learning.heads import Term, mean_kernel
 from ccm_gpu.learning.labels import Labels
 from ccm_gpu.learning.problem import Problem
@@ -31,6 +32,7 @@ from ccm_gpu.svm.exact import DEFAULT_C
 FEW_IMAGES = 4000  # up to here, every inner fold can afford a linear solve
 INNER_FALSE_ALARMS = 5 / 4  # the inner folds' models know four fifths of the images, and so raise more false alarms
 ROOM_FOR_GRAMS = 4 << 30  # bytes
+SLIGHT_WEIGHT, FEW_LANDMARKS = 0.1, 256
 
 
 class _Learned(NamedTuple):
@@ -50,8 +52,8 @@ def train(
     """Every class of `targets` must occur. `unlabelled` are images from where the model will be used."""
     finder = None
     if method.undo_poses:
-        finder, poses = fit_poses(described, groups, targets, method.seed)
-        described = described.undone(poses)
+        finder, evidence = fit_poses(described, groups, targets, method.seed)
+        described = described.undone(evidence.argmax(1))
     images = TrainingSet(method.cues, described, targets[0].numbers, method.seed, cache)
     require(
         len(targets) == 1 or not images.uses_labels,
@@ -65,7 +67,7 @@ def train(
     used = dict.fromkeys(head.term.cue for one in learned for head in one.target.scorer.heads)
     describers = {name: described.reader.describers[name] for name in (*used, *(finder.views if finder else ()))}
     encoders = {cue: images.encoders[cue] for cue in used}
-    model = Model(method, describers, encoders, [one.target for one in learned], kind, finder)
+    model = Model(method, describers, encoders, [one.target for one in learned], kind, finder, _n_landmarks(learned))
     if method.tune:
         model = _with_familiarity(model, images.encodings, groups, learned)
     return model if unlabelled is None else _adapted(model, learned, unlabelled)
@@ -86,6 +88,13 @@ def _learn(method: Method, images: TrainingSet, problem: Problem, terms: tuple[T
     scorer = solver.fit(problem.weights, mix.cost)
     target = Target(labels.name, labels.classes, labels.rule, scorer, mix.cost, calibration)
     return _Learned(target, problem, (rows, scores[0]))
+
+
+def _n_landmarks(learned: Sequence[_Learned]) -> int:
+    """For the model's vectors. A rough map of a term with little weight is as good, and a hundred times as quick."""
+    terms = [head.term for one in learned for head in one.target.scorer.heads]
+    is_slight = all(term.kernel.is_dot_product or term.weight < SLIGHT_WEIGHT for term in terms)
+    return FEW_LANDMARKS if is_slight else N_LANDMARKS
 
 
 def _with_familiarity(model: Model, encodings: Encodings, groups: Tensor, learned: Sequence[_Learned]) -> Model:

@@ -11,14 +11,11 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from ccm_gpu.classifier.pose import MOST_REFERENCES, fit_poses
+from ccm_gpu.classifier.pose import as_stored, fit_poses
 from ccm_gpu.curation.ridge import FoldRidge
 from ccm_gpu.curation.strangers import LEAST_IMAGES
 from ccm_gpu.features.extractor import Described
-from ccm_gpu.features.poses import N_POSES
-from ccm_gpu.learning.labels import Labels, strata
-from ccm_gpu.learning.splits import balanced_rows
-from ccm_gpu.runtime.progress import timed
+from ccm_gpu.learning.labels import Labels
 
 # In a small archive many images have no like and fit some other pose better by chance, so a pose needs more evidence.
 CAUTION, SMALL = 0.75, 900
@@ -29,16 +26,13 @@ def pose_evidence(
     described: Described, groups: Tensor, targets: Sequence[Labels], is_searched: Tensor, seed: int
 ) -> Tensor:
     """(N, 8), and minus infinity for each pose that is out of the question. Only `is_searched` images may have one."""
-    evidence, rows = torch.full((len(groups), N_POSES), -torch.inf), is_searched.nonzero()[:, 0]
-    evidence[:, 0] = 0
+    evidence, rows = as_stored(len(groups)), is_searched.nonzero()[:, 0]
     if len(rows) < LEAST_IMAGES:
         return evidence
-    usual = rows[balanced_rows((strata(targets) if targets else torch.zeros_like(groups))[rows], MOST_REFERENCES, seed)]
-    finder, _ = fit_poses(described.subset(usual), groups[usual], [labels.subset(usual) for labels in targets], seed)
+    of_searched = [labels.subset(rows) for labels in targets]
+    finder, evidence[rows] = fit_poses(described.subset(rows), groups[rows], of_searched, seed)
     if finder is None:
         return evidence
-    with timed("pose"):
-        evidence[rows] = finder.evidence(finder.cells(described.subset(rows)), (groups[rows], groups[usual]))
     evidence[:, 0] += CAUTION * max(math.log(SMALL / len(rows)), 0)
     # Without labels, no classifier could choose among close poses.
     return (finder if targets else replace(finder, doubtful_gap=0)).contenders(evidence)

@@ -8,6 +8,7 @@ import torch
 
 from ccm_gpu import ops
 from ccm_gpu.ops.svm.intersection import pack_counts, select_counts, unpack_counts
+from ccm_gpu.ops.svm.products import mutual_products
 
 
 def summed_by_loops(a, b):
@@ -77,3 +78,9 @@ def test_the_tile_for_processors_without_avx2_is_exact(tmp_path):
     )
     generic = {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": "", "NUMBA_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", script], env=os.environ | generic, check=True)
+
+
+def test_products_of_unit_rows_that_were_stored_as_float16_are_unbiased(back_end):
+    rows = torch.randn(20, 9600, generator=torch.Generator().manual_seed(0))
+    rows = (0.9998 * rows / rows.norm(dim=1, keepdim=True)).half().double()
+    assert (mutual_products(rows.float().to(back_end)).cpu() - rows @ rows.T).abs().max() < 1e-4

@@ -9,7 +9,9 @@ from ccm_gpu.ops.simd import VECTOR_BYTES, padded
 from ccm_gpu.ops.svm.blocks_numba import pairwise
 from ccm_gpu.runtime.threads import parallel_for, spans
 
-WHOLE_LENGTH = 32767  # of a rounded row, so that an entry fits int16 and a product fits int32
+# A rounded row's length, at which an entry fits int16 and a product int32. Near a power of two, unit rows that were
+# stored as float16 would have many entries at a half, and all of those would round the same way.
+WHOLE_LENGTH = 31013
 ROWS_AT_ONCE = 32
 
 
