@@ -83,7 +83,8 @@ def test_8_bit_grey_stays_bytes(tmp_path, picture):
         Image.fromarray(picture).save(tmp_path / name)
         pixels = load_pixels(tmp_path / name)
         assert pixels.dtype == torch.uint8
-        np.testing.assert_array_equal(pixels, Image.open(tmp_path / name))
+        with Image.open(tmp_path / name) as saved:
+            np.testing.assert_array_equal(pixels, saved)
 
 
 def test_16_bit_colour_keeps_its_low_bits(tmp_path, picture):

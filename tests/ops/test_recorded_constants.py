@@ -7,6 +7,7 @@ import torch
 from torch.nn import functional
 
 from ccm_gpu.classifier.format_1 import FORMAT_1_CONSTANTS
+from ccm_gpu.classifier.migration import migrated
 from ccm_gpu.features.cues.cooccurrence import CooccurrenceCue
 from ccm_gpu.features.cues.fisher import RelationalCue, SteeredCue, UprightCue
 from ccm_gpu.features.cues.pretrained.cue import PretrainedCue
@@ -78,6 +79,12 @@ def recorded_names(cue):
     return {name for step in (cue.describer(), *cue.stages()) for name in constants(step)}
 
 
+def migrated_names(name):
+    """The constants that a file of format 1 ends up with."""
+    header = {"method": {name: {}}, "cues": {name: FORMAT_1_CONSTANTS[name]}, "targets": []}
+    return set(migrated(header, {}, version=2)[0]["cues"][name])
+
+
 @pytest.mark.parametrize(
     ("name", "cue"),
     [
@@ -91,14 +98,14 @@ def recorded_names(cue):
 )
 def test_every_constant_changes_the_features_and_format_1_has_a_value_for_it(name, cue, back_end):
     assert not ineffective_changes(cue, back_end)
-    assert recorded_names(cue) == set(FORMAT_1_CONSTANTS[name])
+    assert recorded_names(cue) == migrated_names(name)
 
 
 def test_the_papers_cue_with_each_detector(back_end):
     cue = CooccurrenceCue(n_points=100, levels=2, epsilon=0)
     assert not ineffective_changes(cue, back_end, unused=["dog_rule"])
     assert not ineffective_changes(CooccurrenceCue(detector="dog", n_points=100, epsilon=0), back_end)
-    assert recorded_names(cue) == set(FORMAT_1_CONSTANTS["ccm"])
+    assert recorded_names(cue) == migrated_names("ccm")
 
 
 def test_the_pretrained_cue(tmp_path, device):
@@ -108,4 +115,4 @@ def test_the_pretrained_cue(tmp_path, device):
     transformers.Dinov2Model(config).save_pretrained(tmp_path)
     cue = PretrainedCue(str(tmp_path), side=56, mean=[0.5], std=[0.2], patch_words=2)
     assert not ineffective_changes(cue, device)
-    assert recorded_names(cue) == set(FORMAT_1_CONSTANTS["pretrained"])
+    assert recorded_names(cue) == migrated_names("pretrained")

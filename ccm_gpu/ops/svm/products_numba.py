@@ -16,17 +16,20 @@ ROWS_AT_ONCE = 32
 
 
 def mutual_products(rows: Tensor) -> Tensor:
-    units = torch.linalg.vector_norm(rows, dim=1).div_(WHOLE_LENGTH).clamp_(min=torch.finfo().tiny)
+    lengths = torch.linalg.vector_norm(rows, dim=1)
+    steps = (lengths / WHOLE_LENGTH).clamp_(min=torch.finfo().tiny)
     whole = torch.empty(len(rows), padded(rows.shape[1], VECTOR_BYTES), dtype=torch.int16)
 
     def round_rows(some: slice) -> None:
-        whole[some] = functional.pad((rows[some] / units[some, None]).round_(), (0, whole.shape[1] - rows.shape[1]))
+        whole[some] = functional.pad((rows[some] / steps[some, None]).round_(), (0, whole.shape[1] - rows.shape[1]))
 
     def restore_units(some: slice) -> None:
         gram[some] = sums[some] * (units[some, None] * units)
 
     parallel_for(round_rows, spans(len(rows), ROWS_AT_ONCE))
     sums = pairwise(whole, whole, np.int32)
+    # Equal entries all round the same way, so each row gets back its own length.
+    units = lengths / sums.diagonal().clamp(min=1).sqrt()
     gram = sums.view(torch.float32)
     parallel_for(restore_units, spans(len(rows), ROWS_AT_ONCE))
     return gram
