@@ -4,8 +4,7 @@ audit: change 1% or 15% of DATA's labels, and see how many of the top suspects a
 messy: DATA is a folder of archives that messy_archive.py wrote, each in a subfolder with its truth.csv.
 hidden: take the labels from each class of DATA in turn, and see how many suggestions for it are withheld.
 dicom: rewrite the images as 12-bit DICOM of both polarities and 16-bit PNG, and compare the errors.
-scale: time an audit and the start of its review, on --size warped copies of UNIFESP's images and on ten times as many.
-similar: time `similar` among --size such images, in a process that has started already.
+similar: time `similar` among --size warped copies of UNIFESP's images, in a process that has started already.
 
 With cache.enabled=true, the repeated audits of one set share their encoding.
 """
@@ -13,11 +12,9 @@ With cache.enabled=true, the repeated audits of one set share their encoding.
 import csv
 import gc
 import io
-import json
 import sys
 import tempfile
 from collections import Counter, defaultdict
-from collections.abc import Iterator
 from contextlib import redirect_stdout
 from dataclasses import replace
 from pathlib import Path
@@ -31,7 +28,6 @@ import ccm_gpu
 from ccm_gpu import cli
 from ccm_gpu.data.datasets.dataset import Column, Dataset, load_dataset
 
-START_REVIEW = "import sys, ccm_gpu; ccm_gpu.Review(sys.argv[1]).queue()"
 LOOK_ALIKES = [
     ("chest", "thoracic_spine", "clavicles", "shoulder"),
     ("abdomen", "lumbar_spine", "pelvis", "hip"),
@@ -136,25 +132,6 @@ def _run_once(command: str, out: Path, *words: object) -> Path:
     return out
 
 
-def scale(source: Path, folder: Path, words: list[str], size: int) -> None:
-    def row(n_images: int) -> tuple[float, list[str]]:
-        table, audited = write_workload(source, folder / str(n_images), n_images)[0], folder / f"audit-{n_images}"
-        audit = measure(*CCM_GPU, "audit", table, "--out", audited, "--overwrite", *words)
-        print(json.loads((audited / "metrics.json").read_text())["seconds"], file=sys.stderr)
-        review = measure(sys.executable, "-c", START_REVIEW, audited)
-        cells = [cell for one in (audit, review) for cell in (duration(one.seconds), f"{one.gigabytes:.1f} GB")]
-        return audit.seconds + review.seconds, [f"{n_images:,}", *cells]
-
-    def rows() -> Iterator[list[str]]:
-        seconds, cells = row(size)
-        yield [*cells, "1x"]
-        longer, cells = row(10 * size)
-        yield [*cells, f"{longer / seconds:.1f}x"]
-
-    run("demo", *words)  # compiles the kernels
-    print_table(["images", "`audit`", "its peak memory", "the review's start", "its peak memory", "both times"], rows())
-
-
 def similar(source: Path, folder: Path, words: list[str], size: int) -> None:
     tables = write_workload(source, folder / str(size), size)
     stored, others = (load_dataset(table).images for table in tables)
@@ -200,16 +177,15 @@ def dicom(source: Path, folder: Path, words: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    timings = {"scale": scale, "similar": similar}
     tables = {"audit": audit, "messy": messy, "hidden": hidden, "dicom": dicom}
     arguments, passed_on = parse(
         __doc__,
-        [*tables, *timings],
-        size={"type": int, "default": 9000, "help": "the number of images for `scale` and `similar`"},
-        work={"type": Path, "default": Path("runs/speed"), "help": "keeps their images and runs, as for speed.py"},
+        [*tables, "similar"],
+        size={"type": int, "default": 9000, "help": "the number of images for `similar`"},
+        work={"type": Path, "default": Path("runs/speed"), "help": "keeps its images and runs, as for speed.py"},
     )
-    if arguments.table in timings:
-        timings[arguments.table](arguments.data, arguments.work.resolve(), passed_on, arguments.size)
+    if arguments.table == "similar":
+        similar(arguments.data, arguments.work.resolve(), passed_on, arguments.size)
     else:
         with tempfile.TemporaryDirectory() as scratch:
             tables[arguments.table](arguments.data, Path(scratch).resolve(), passed_on)

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from common import CCM_GPU, Process, best_seconds, duration, error_of, measure, print_table, run
+from common import CCM_GPU, Process, duration, error_of, measure, print_table, run
 from workload import Workload
 
 WARM_UP_IMAGES = 100
@@ -32,20 +32,19 @@ def job(work: Workload) -> None:
         run("demo", f"method={method}")
     stock = measure(sys.executable, Path(__file__).with_name("stock.py"), train, test)
 
+    def row(name: str, process: Process, metrics: dict) -> list[str]:
+        figures = f"{stock.seconds / process.seconds:.1f}x", f"{process.gigabytes:.1f} GB"
+        return [f"`{name}`", duration(process.seconds), *figures, f"{metrics['error_rate']:.1%}"]
+
     def rows() -> Iterator[list[str]]:
-        error = f"{json.loads(stock.output)['error_rate']:.1%}"
-        yield ["`stock.py`", duration(stock.seconds), "", f"{stock.gigabytes:.1f} GB", error, ""]
+        yield row("stock.py", stock, json.loads(stock.output))
         for setting in settings:
-            command = ("train", train, "--test", test, *setting.split())
-            process, metrics = timed_run(*command)
-            # On a GPU, starting torch and CUDA is much of the whole.
-            warm = duration(best_seconds(lambda c=command: run(*c), 2)) if work.device.type == "cuda" else ""
-            figures = f"{stock.seconds / process.seconds:.1f}x", f"{process.gigabytes:.1f} GB"
-            yield [f"`{setting}`", duration(process.seconds), *figures, f"{metrics['error_rate']:.1%}", warm]
+            process, metrics = timed_run("train", train, "--test", test, *setting.split())
             print(metrics["seconds"], file=sys.stderr)
+            yield row(setting, process, metrics)
 
     files = f"{work.size:,} + {work.size // 9:,} files"
-    print_table([files, "whole process", "against stock", "peak memory", "error", "warm"], rows())
+    print_table([files, "whole process", "against stock", "peak memory", "error"], rows())
 
 
 def earlier(work: Workload, program: Path) -> None:
@@ -60,7 +59,7 @@ def earlier(work: Workload, program: Path) -> None:
         for own in ([program], CCM_GPU):  # compiles the kernels
             seconds(*own, "train", work.archive(WARM_UP_IMAGES), *setting.split())
         job = ("train", train, "--test", test, *setting.split())
-        then, now = map(min, zip(*[(seconds(program, *job), seconds(*CCM_GPU, *job)) for _ in range(2)], strict=True))
+        then, now = map(min, zip(*[(seconds(program, *job), seconds(*CCM_GPU, *job)) for _ in range(3)], strict=True))
         return [f"`{setting}`", duration(then), duration(now), f"{1 - now / then:.0%}"]
 
     print_table(["whole process", "earlier", "now", "time saved"], map(row, work.methods or ["method=ccm tune=false"]))

@@ -10,7 +10,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from ccm_gpu.ops.canvas import area_means, stretch
-from ccm_gpu.ops.graphs import components
+from ccm_gpu.ops.graphs import components, likely_neighbours
 from ccm_gpu.ops.setia.words import to_bytes
 from ccm_gpu.runtime.rows import Arrays, Rows, sample_rows
 from ccm_gpu.runtime.threads import map_on, spans
@@ -93,15 +93,9 @@ def _keys(sketches: Rows) -> np.ndarray:
 
 
 def _likely_pairs(keys: np.ndarray, asked: Tensor, kept: Tensor) -> Tensor:
-    """Each asked row with its nearest kept rows (2, P). A search visits a fixed number of cells of a fixed size."""
-    import faiss
-
-    n_cells = max(len(kept) // CELL_SIZE, 1)
-    index = faiss.IndexIVFFlat(faiss.IndexFlatIP(KEY_LENGTH), KEY_LENGTH, n_cells, faiss.METRIC_INNER_PRODUCT)
-    index.cp.niter, index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = 5, 1, 32
-    index.nprobe = SEARCHED_CELLS
-    index.train(keys[kept.numpy()])
-    index.add_with_ids(keys[kept.numpy()], kept.numpy())
-    similarities, found = map(torch.from_numpy, index.search(keys[asked.numpy()], N_NEIGHBOURS + 1))
+    """Each asked row with its nearest kept rows (2, P)."""
+    nearest = likely_neighbours(keys[asked.numpy()], keys[kept.numpy()], N_NEIGHBOURS + 1, CELL_SIZE, SEARCHED_CELLS)
+    similarities, places = map(torch.from_numpy, nearest)
+    found = kept[places]
     pairs = torch.stack([asked[:, None].expand_as(found), found])
-    return pairs[:, (found >= 0) & (found != asked[:, None]) & (similarities > LEAST_KEY_SIMILARITY)]
+    return pairs[:, (places >= 0) & (found != asked[:, None]) & (similarities > LEAST_KEY_SIMILARITY)]

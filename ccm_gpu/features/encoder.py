@@ -49,7 +49,7 @@ class Encoding:
         return Encoding(key, n_images, lambda: self.vectors.joined(other.vectors), self.device, self._cache)
 
     def part(self, name: str, rows: slice = slice(None)) -> Tensor:
-        return self.vectors.only(name).take(rows)[name]
+        return self.vectors.tensor(name, rows)
 
     def prepared(self, part: str, kernel: Kernel) -> Prepared:
         if (part, kernel.name) not in self._prepared:
@@ -67,7 +67,7 @@ class Encoding:
 
     def typical_gamma(self, part: str, kernel: Kernel) -> float:
         def compute() -> Arrays:
-            sample = kernel.prepare(self.vectors.sample(GAMMA_SAMPLE, seed=0).only(part).take()[part])
+            sample = kernel.prepare(self.vectors.sample(GAMMA_SAMPLE, seed=0).tensor(part))
             return {"gamma": torch.tensor(kernel.typical_gamma(sample), dtype=torch.float64)}
 
         return float(self._cache.get(digest("gamma", self.key, part, kernel.name), compute)["gamma"])

@@ -43,9 +43,7 @@ class Grams:
             gram = encoding.gram(encoding, term.part, term.kernel)
             self._kept[key] = gram, gram_scale(gram, centred)
             if self.landmarks is not None:
-                self._kept_columns[key] = gram[
-                    self.landmarks
-                ].T  # the matrix is symmetric, and rows are quicker to take
+                self._kept_columns[key] = gram[self.landmarks].T  # it is symmetric, and rows are quicker to take
         keep = sum(gram.nbytes for gram, _ in self._kept.values()) <= self.room
         gram, scale = self._kept[key] if keep else self._kept.pop(key)
         if total is None:
@@ -118,7 +116,7 @@ class _CentredMap:
     """A term's features, centred and weighted, as the linear SVMs take them."""
 
     def __init__(self, term: Term, encoding: Encoding, centred: bool, seed: int) -> None:
-        sample = encoding.vectors.sample(N_LANDMARKS, seed).only(term.part).take()[term.part]
+        sample = encoding.vectors.sample(N_LANDMARKS, seed).tensor(term.part)
         self.term, self.map = term, FeatureMap(term.kernel, term.kernel.prepare(sample))
         self.scale = gram_scale(term.kernel(self.map.landmarks, self.map.landmarks), centred)
         self.factor, self.mean = (term.weight / self.scale) ** 0.5, self.map(sample).mean(0)

@@ -1,7 +1,29 @@
-"""The connected components of a graph."""
+"""Graphs over many images: finding likely neighbours, and the connected components."""
 
+import numpy as np
 import torch
 from torch import Tensor
+
+
+def likely_neighbours(
+    keys: np.ndarray, references: np.ndarray, count: int, cell_size: int, n_searched: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each key's largest dot products (N, count) and the rows of those references, or -1 where there are too few.
+
+    The references are clustered into cells, of which a search visits a fixed number, so it may miss a neighbour.
+
+    >>> likely_neighbours(np.float32([[0.5, 2]]), np.eye(2, dtype=np.float32), 2, cell_size=2, n_searched=1)
+    (array([[2. , 0.5]], dtype=float32), array([[1, 0]]))
+    """
+    import faiss
+
+    width, n_cells = keys.shape[1], max(len(references) // cell_size, 1)
+    index = faiss.IndexIVFFlat(faiss.IndexFlatIP(width), width, n_cells, faiss.METRIC_INNER_PRODUCT)
+    index.cp.niter, index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = 5, 1, 32
+    index.nprobe = n_searched
+    index.train(references)
+    index.add(references)
+    return index.search(keys, count)
 
 
 def components(n_nodes: int, links: Tensor) -> Tensor:

@@ -6,7 +6,6 @@ from pathlib import Path
 from ccm_gpu.curation.archive import Kind, images_at
 from ccm_gpu.data.datasets.dataset import Dataset
 from ccm_gpu.data.datasets.patients import Patients
-from ccm_gpu.errors import require
 from ccm_gpu.review.answers import Answers, saved_answers
 from ccm_gpu.review.moves import require_images
 from ccm_gpu.runtime.rows import digest
@@ -24,7 +23,6 @@ def reviewed_dataset(run: Path) -> Dataset:
     n_answered = sum(any(paths[row] in answers.given[target] for target in archive.targets) for row in rows)
     n_excluded = len(answers.excluded.intersection(paths))
     data = dataset_of(answers, rows, [*archive.targets])
-    require(any(data.labels), NO_LABELS_YET.format(run))
     data.notes.append(
         f"Images with an answer from the review: {n_answered:,}. Left out: {n_excluded:,} excluded in the review, "
         f"and {len(paths) - len(rows) - n_excluded:,} blank or of another modality."

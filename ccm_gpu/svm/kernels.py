@@ -75,7 +75,8 @@ class Kernel:
     def _comparisons(self, a: Prepared, b: Prepared) -> Tensor:
         """What the kernel is a function of: intersections, dot products or squared distances."""
         if isinstance(a, PackedCounts) and isinstance(b, PackedCounts):
-            shared = packed_intersection(a, b).float()
+            whole = packed_intersection(a, b)
+            shared = whole.view(torch.float32).copy_(whole) if whole.dtype == torch.int32 else whole.float()  # in place
             return shared if self.name == "intersection" else _distances(shared, a.sums, b.sums).square_()
         assert isinstance(a, Tensor) and isinstance(b, Tensor)
         if self.name == "intersection":

@@ -15,7 +15,7 @@ from ccm_gpu.data.datasets.listing import LeftOut, Need, Selection
 from ccm_gpu.data.images.reader import check_image
 from ccm_gpu.errors import MOST_SHOWN, BlankImage, NoPicture, UserError, require, summarised
 from ccm_gpu.features.extractor import Problems
-from ccm_gpu.review.dataset import reviewed_dataset
+from ccm_gpu.review.dataset import NO_LABELS_YET, reviewed_dataset
 from ccm_gpu.runtime.atomic import version_of
 from ccm_gpu.runtime.progress import timed
 from ccm_gpu.workflows.job import Arguments, Job
@@ -58,6 +58,7 @@ def _listed(path: Path, selection: Selection, split: str | None, need: Need) -> 
     data = reviewed_dataset(path)
     if need is Need.IGNORED:
         return replace(data, targets={"label": Column([None] * len(data.images))})
+    require(any(data.labels), NO_LABELS_YET.format(path))
     known = f"--label must name some of the targets of the audit in {path}: {', '.join(data.targets)}"
     require(set(selection.labels) <= data.targets.keys(), known)
     targets = {name: data.targets[name] for name in selection.labels} or data.targets

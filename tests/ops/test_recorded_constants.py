@@ -20,6 +20,7 @@ OTHER_VALUES = {
     "field_rule": (3, 0.6, 7, 25, 0.1, 90),
     "dog_rule": (2.0, 3.0, 0.1, 1.5, 4, 1.0, 60, 2.0),
     "border": 20,
+    "least_share": 0.5,
     "lbp_margin": 0.05,
     "mirrored_rings": ((0, 4, 0), (3, 6, 90), (3, 6, -90), (2, 3, 180)),
     "smoothing_window": 1,

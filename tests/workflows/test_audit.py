@@ -149,6 +149,16 @@ def test_an_archive_without_labels_is_audited_for_findings(layout, audit, textur
     assert [target.suggestions for target in archive.targets.values()] == [[None] * 37]
 
 
+def test_an_audit_without_labels_serves_as_unlabelled_images_but_not_as_data(
+    audit, run_cli, table, tmp_path, write_table
+):
+    audit(write_table(tmp_path / "a.csv", "file", zip(sorted(table.parent.glob("*.png"))[:10])), "method=nearest")
+    words = ("--out", tmp_path / "run", "method=nearest", "image_size=96")
+    assert "no image has a label yet" in run_cli("train", tmp_path / "audit", *words)[2]
+    assert run_cli("train", table, "--unlabelled", tmp_path / "audit", *words)[0] == 0
+    assert json.loads((tmp_path / "run/metrics.json").read_text())["unlabelled"]["n_images"] == 10
+
+
 @pytest.mark.parametrize("labels", ["ab", "aaa", "aab-", "ab" * 3])
 def test_a_tiny_archive_is_unchecked(labels, audit, table, tmp_path, write_table):
     rows = [(table.parent / f"{number:02}.png", label.strip("-")) for number, label in enumerate(labels)]

@@ -10,6 +10,8 @@ from scipy import sparse
 from torch import Tensor
 from torch.nn.functional import normalize, pad
 
+from ccm_gpu.ops.graphs import likely_neighbours
+
 N_AXES, N_LEADING_AXES, N_DIFFUSED_AXES = 767, 100, 256  # with the constant, 1,024 features
 N_NEIGHBOURS, N_DIFFUSIONS, PASSED_ON = 7, 30, 0.97
 N_SEARCHED_AXES, CELL_SIZE, SEARCHED_CELLS = 128, 256, 8
@@ -21,7 +23,7 @@ def learning_features(vectors: Tensor) -> Tensor:
     vectors = normalize(vectors[:, :N_AXES].float())
     spreads = vectors.square().mean(0).sqrt().clamp(min=1e-6)
     # Without whitening, the largest class's few directions would decide every neighbour and fill the diffused part.
-    graph = _neighbour_graph(normalize((vectors / spreads**0.3)[:, :N_SEARCHED_AXES]))
+    graph = _neighbour_graph(normalize((vectors / spreads**0.3)[:, :N_SEARCHED_AXES]).numpy())
     diffused = source = normalize((vectors / spreads)[:, :N_DIFFUSED_AXES]).numpy()
     for _ in range(N_DIFFUSIONS):
         diffused = PASSED_ON * (graph @ diffused) + (1 - PASSED_ON) * source
@@ -31,17 +33,9 @@ def learning_features(vectors: Tensor) -> Tensor:
     )
 
 
-def _neighbour_graph(keys: Tensor) -> sparse.csr_array:
+def _neighbour_graph(keys: np.ndarray) -> sparse.csr_array:
     """Links both ways between each row and its nearest rows, divided by the roots of both ends' numbers of links."""
-    import faiss
-
-    n, width = keys.shape
-    index = faiss.IndexIVFFlat(faiss.IndexFlatIP(width), width, max(n // CELL_SIZE, 1), faiss.METRIC_INNER_PRODUCT)
-    index.cp.niter, index.cp.min_points_per_centroid, index.cp.max_points_per_centroid = 5, 1, 32
-    index.nprobe = SEARCHED_CELLS
-    index.train(keys.numpy())
-    index.add(keys.numpy())
-    found = index.search(keys.numpy(), N_NEIGHBOURS + 1)[1]
+    n, found = len(keys), likely_neighbours(keys, keys, N_NEIGHBOURS + 1, CELL_SIZE, SEARCHED_CELLS)[1]
     rows, places = np.nonzero((found >= 0) & (found != np.arange(n)[:, None]))
     links = sparse.csr_array((np.ones(len(rows), np.float32), (rows, found[rows, places])), shape=(n, n))
     links = links + links.T
