@@ -17,7 +17,7 @@ steered: # gradient descriptors, each turned to its own direction
   sides: [180, 128, 92, 64] # the scales, in pixels
   n_pairs: 96 # mirror pairs of words
   n_components: 48 # of a descriptor
-  thinning: 3 # a descriptor is taken at one in so many places of the grid
+  thinning: 1 # a descriptor is taken at one in so many places of the grid
 texture: # the same without their positions, on evened grey levels
   crop: true
   sides: [180, 128, 92, 64]

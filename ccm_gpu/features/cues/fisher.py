@@ -205,6 +205,7 @@ class SteeredCue(FisherCue):
     """The keys `steered.*`: gradient descriptors turned to their own direction, for limbs that lie at any angle."""
 
     n_pairs: int = 96
+    thinning: int = 1  # 2 or 3 would add a quarter of a point to the error on UNIFESP
 
     def parts(self) -> dict[str, Part]:
         return {"even": Part("linear", 0.8), "odd": Part("linear", 0.15)}
