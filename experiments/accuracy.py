@@ -7,6 +7,7 @@ ablation: the cues, alone and left out.  curve: error against the number of trai
 import contextlib
 import sys
 import tempfile
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -47,18 +48,19 @@ def methods(arguments: Any, words: list[str]) -> None:
 
 
 def times(arguments: Any, words: list[str]) -> None:
-    """Train on 200 images, and label 100 others."""
+    """Train on 200 images, and label 100 others. The methods take turns, so a slow moment falls on none alone."""
     data = load_dataset(arguments.data)
 
-    def row(name: str) -> list[str]:
+    def trained(name: str) -> Any:
         with tempfile.TemporaryDirectory() as folder:
             training = write_data(data.subset(range(200)), Path(folder, "train.csv"))
             with contextlib.redirect_stdout(sys.stderr):
                 cli.main(["train", str(training), "--out", folder, *METHODS[name], *words])
-            model = ccm_gpu.load(folder)
-        return [name, duration(best_seconds(lambda: model.predict(data.images[200:300]), 1) / 100)]
+            return partial(ccm_gpu.load(folder).predict, data.images[200:300])
 
-    print_table(["method", "time an image"], map(row, arguments.methods))
+    predictions = [*map(trained, arguments.methods)]
+    seconds = np.min([[best_seconds(predict, 1) for predict in predictions] for _ in range(5)], axis=0)
+    print_table(["method", "time an image"], zip(arguments.methods, map(duration, seconds / 100), strict=True))
 
 
 def ablation(arguments: Any, words: list[str]) -> None:

@@ -21,7 +21,7 @@ from ccm_gpu.features.cue import Describer
 from ccm_gpu.features.cues.fisher import FieldDescriber
 from ccm_gpu.features.cues.whole_image import LayoutDescriber
 from ccm_gpu.features.extractor import Described
-from ccm_gpu.features.poses import N_POSES, is_inverted, undone_cells
+from ccm_gpu.features.poses import N_POSES, in_every_pose, is_inverted
 from ccm_gpu.learning.cosines import Groups
 from ccm_gpu.learning.labels import Labels, strata
 from ccm_gpu.learning.splits import balanced_rows
@@ -50,8 +50,7 @@ class View(NamedTuple):
 
     def _coordinates(self, cells: Tensor) -> Tensor:
         """Unit vectors (B, 8, C), for each pose undone."""
-        posed = torch.stack([undone_cells(cells, pose).flatten(1) for pose in range(N_POSES)], dim=1)
-        return functional.normalize((posed - self.centre) @ self.axes, dim=2)
+        return functional.normalize((in_every_pose(cells) - self.centre) @ self.axes, dim=2)
 
     def similarities(self, cells: Tensor) -> Tensor:
         """(B, 8, R): each pose's cosine with each reference or with its mirror image, whichever is larger."""
@@ -196,7 +195,7 @@ def _grid(flat: Tensor) -> Tensor:
 def _fitted_view(cells: Tensor, seed: int) -> View:
     """The axes are those of all poses together, so that they favour none."""
     some = Rows({"cells": cells}, cells.device).sample(AXES_SAMPLE, seed).take()["cells"]
-    samples = torch.cat([undone_cells(some, pose).flatten(1) for pose in range(N_POSES)])
+    samples = in_every_pose(some).flatten(0, 1)
     places = torch.arange(samples.shape[1], device=cells.device).view(cells.shape[1:])
     centre, axes, signs = mirror_pca(samples, places.flip(1)[..., MIRRORED_DIRECTIONS].flatten(), N_AXES)
     axes = axes[:, signs.argsort(descending=True, stable=True)]

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import NamedTuple, Self
 
 import torch
@@ -15,6 +16,7 @@ from ccm_gpu.runtime.progress import timed
 from ccm_gpu.svm.kernels import Kernel, Prepared
 
 SCORED_AT_ONCE = 512
+SUMMED_AT_ONCE = 512  # rows of a support, which may be float16
 
 
 @dataclass(frozen=True)
@@ -108,7 +110,9 @@ def compacted(scorers: Sequence[Scorer]) -> list[Scorer]:
     def compact(head: Head) -> Head:
         key, rows = (head.support, head.term.part), head.support.prepared(head.term.part, head.term.kernel)
         if head.term.kernel.is_dot_product and isinstance(rows, Tensor):
-            return Head.of_weights(head.term, head.scale, head.coefficients.to(rows.dtype) @ rows)
+            blocks = zip(head.coefficients.split(SUMMED_AT_ONCE, dim=1), rows.split(SUMMED_AT_ONCE), strict=True)
+            sums = (own.float() @ some.float() for own, some in blocks)
+            return Head.of_weights(head.term, head.scale, reduce(torch.add, sums))
         if key not in supports:
             supports[key] = Support(chosen_rows(rows, used[key]))
         return replace(head, support=supports[key], coefficients=head.coefficients[:, used[key]])

@@ -15,7 +15,7 @@ from torch.nn import functional
 from ccm_gpu.ops.compilation import compiled
 from ccm_gpu.ops.matrices_numba import aligned_zeros, transpose
 from ccm_gpu.ops.simd import FUSED, full, load, store
-from ccm_gpu.runtime.threads import parallel_for
+from ccm_gpu.runtime.threads import in_shares
 
 STRIP = 64  # pixels that are mixed at a time
 
@@ -26,8 +26,14 @@ def resize_boxes(images: Tensor, boxes: Sequence[Sequence[int]], size: tuple[int
     given = images.numpy()
     pixels = np.ascontiguousarray(given[:, 0], np.float32)
     out = np.empty((len(images), 1, size[0], max(size[1], STRIP)), np.float32)
-    parallel_for(lambda i: _resize(pixels[i], *boxes[i], size[1], out[i, 0]), range(len(images)))
+    in_shares(_resize_each, pixels, np.array(boxes, np.int64), out, fixed=(size[1],))
     return torch.from_numpy(np.ascontiguousarray(out[..., : size[1]], given.dtype))
+
+
+@compiled()
+def _resize_each(images: np.ndarray, boxes: np.ndarray, out: np.ndarray, fixed: tuple) -> None:
+    for row, (top, bottom, left, right) in enumerate(boxes):
+        _resize(images[row], top, bottom, left, right, *fixed, out[row, 0])
 
 
 @compiled()

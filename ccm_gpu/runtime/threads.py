@@ -67,6 +67,15 @@ def parallel_for(function: Callable[[Item], object], items: Iterable[Item]) -> N
     deque(parallel_map(function, items), maxlen=0)
 
 
+def in_shares(kernel: Callable[..., object], *batches: np.ndarray, fixed: tuple) -> None:
+    """Call `kernel(*batches, fixed)` with one share of the batches' rows on each thread.
+
+    A call for each row would be slower, since a thread that comes back from a kernel must often wait for the GIL.
+    """
+    shares = spans(len(batches[0]), -(-len(batches[0]) // torch.get_num_threads()))
+    parallel_for(lambda rows: kernel(*(batch[rows] for batch in batches), fixed), shares)
+
+
 def map_on(device: torch.device, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """Map over batches of work for a device: side by side on the CPU's cores, one after another on a GPU."""
     return parallel_map(function, items) if device.type == "cpu" else map(function, items)

@@ -54,7 +54,9 @@ class Kernel:
         """Put vectors (N, D) in the form that the kernel takes. Worth keeping for rows that are used again."""
         if self.name in ("intersection", "l1_rbf"):
             return vectors.float() if vectors.is_floating_point() else pack_counts(vectors)
-        vectors = vectors.to(torch.promote_types(vectors.dtype, torch.float32))
+        if self.name == "linear" and vectors.is_floating_point():
+            return vectors  # Fisher vectors stay float16, since a wider copy of a training set would take gigabytes
+        vectors = widened(vectors)
         if self.name == "hellinger":
             return (vectors / vectors.sum(1, keepdim=True).clamp(min=1e-12)).sqrt_()
         return vectors
@@ -85,9 +87,18 @@ class Kernel:
             return _distances(intersection_kernel(a, b), a.sum(1), b.sum(1)).square_()
         if self.name == "rbf":
             return _in_blocks(a, b, _squared_distances)
-        if self.name == "linear" and a is b and a.dtype == torch.float32 and a.shape[1] >= LONG_ROW:
+        if self.name == "linear" and a is b and a.dtype != torch.float64 and a.shape[1] >= LONG_ROW:
             return mutual_products(a)
-        return _in_blocks(a, b, torch.inner) if a is b else a @ b.T
+        return _in_blocks(a, b, _products) if a is b or b.dtype == torch.float16 else _products(a, b)
+
+
+def widened(vectors: Tensor) -> Tensor:
+    """As float32, unless they are float64."""
+    return vectors.to(torch.promote_types(vectors.dtype, torch.float32))
+
+
+def _products(a: Tensor, b: Tensor) -> Tensor:
+    return widened(a) @ widened(b).T
 
 
 def _distances(shared: Tensor, own_a: Tensor, own_b: Tensor) -> Tensor:

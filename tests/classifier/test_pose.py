@@ -7,7 +7,7 @@ from PIL import Image, ImageOps
 
 import ccm_gpu
 from ccm_gpu.classifier.pose import adapted_finder
-from ccm_gpu.features.poses import N_POSES, pose_name, undone_cells, undone_pixels
+from ccm_gpu.features.poses import N_POSES, in_every_pose, pose_name, undone_cells, undone_pixels
 from ccm_gpu.ops.dense.gradients import direction_cells
 
 
@@ -41,6 +41,7 @@ def test_undoing_a_pose_on_pixels_and_on_cells_gives_the_image_back(pose):
         direction_cells(torch.tensor(x / 255).float()[None, None], 8) for x in (pixels, posed(pixels, pose))
     )
     torch.testing.assert_close(undone_cells(of_posed, pose), cells)
+    torch.testing.assert_close(in_every_pose(of_posed)[:, pose], cells.flatten(1))
 
 
 @pytest.mark.parametrize("pose", range(1, N_POSES))

@@ -23,3 +23,14 @@ def test_matrices_of_several_blocks_equal_scipys(n_others, device):
     b = a if n_others is None else a[:n_others].flip(1)
     np.testing.assert_allclose(Kernel("rbf")(a, b).cpu(), np.exp(-cdist(a.cpu(), b.cpu(), "sqeuclidean")), atol=1e-6)
     np.testing.assert_allclose(Kernel("linear")(a, b).cpu(), np.inner(a.cpu().numpy(), b.cpu().numpy()), atol=1e-6)
+
+
+@pytest.mark.parametrize(("n_rows", "length"), [(5, 7), (BLOCK + 2, 7), (5, LONG_ROW)])
+def test_float16_rows_are_multiplied_in_float32(n_rows, length, back_end):
+    """Their products pass float16's largest number."""
+    rows = (300 * torch.rand(n_rows, length, generator=torch.Generator().manual_seed(0))).half()
+    kernel, exact = Kernel("linear"), rows.double() @ rows.double().T
+    a, b = kernel.prepare(rows.to(back_end)), kernel.prepare(rows[:3].to(back_end))
+    assert a.dtype == torch.float16
+    for ours, theirs in (kernel(a, a), exact), (kernel(b, a), exact[:3]), (kernel(a, b.float()), exact[:, :3]):
+        torch.testing.assert_close(ours.cpu().double(), theirs, rtol=1e-4, atol=0)

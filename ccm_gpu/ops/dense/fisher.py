@@ -40,9 +40,11 @@ def mirror_pca(samples: Tensor, mirror: Tensor, n_components: int) -> tuple[Tens
     `mirror` is the permutation that mirroring causes. The projections have a total variance of 1.
     """
     refuse_gradient("the fit of a PCA", samples)
-    samples = samples.double()
-    centre = (samples.mean(0) + samples.mean(0)[mirror]) / 2
-    scatter = (samples - centre).T @ (samples - centre) / len(samples)
+    samples = samples.to(torch.float64, copy=True)
+    mean = samples.mean(0)
+    centre = (mean + mean[mirror]) / 2
+    samples -= centre
+    scatter = samples.T @ samples / len(samples)
     identity = torch.eye(len(centre), dtype=torch.float64, device=samples.device)
     halves = torch.stack([identity + identity[mirror], identity - identity[mirror]]) / 2
     spreads, axes = torch.linalg.eigh(halves @ scatter @ halves)

@@ -12,7 +12,7 @@ from ccm_gpu.ops.compilation import compiled
 from ccm_gpu.ops.dense.fisher import Mixture
 from ccm_gpu.ops.matrices_numba import TILE, aligned_zeros, multiply, transpose
 from ccm_gpu.ops.simd import FAST, FUSED, LANES, exp2, full, lanes_above, load, padded, store
-from ccm_gpu.runtime.threads import parallel_for
+from ccm_gpu.runtime.threads import in_shares
 
 BLOCK = 48  # points: a multiple of every TILE, with a bit for each in an integer
 SUMMED = padded(104, LANES)  # moments at a time, whose sums nearly fill the registers of AVX2
@@ -27,8 +27,14 @@ def weighted_points(
     fixed = (places.contiguous().numpy(), offset.numpy(), *_folded(axes.contiguous().numpy(), mirror.numpy()))
     points = np.empty((*values.shape[:2], len(offset) + places.shape[1]), np.float32)
     weights = np.empty(values.shape[:2], np.float32)
-    parallel_for(lambda i: _weighted_points(values[i], *fixed, points[i], weights[i]), range(len(values)))
+    in_shares(_points_of_each, values, points, weights, fixed=fixed)
     return torch.from_numpy(points), torch.from_numpy(weights)
+
+
+@compiled()
+def _points_of_each(descriptors: np.ndarray, points: np.ndarray, weights: np.ndarray, fixed: tuple) -> None:
+    for row in range(len(descriptors)):
+        _weighted_points(descriptors[row], *fixed, points[row], weights[row])
 
 
 @compiled()
@@ -100,8 +106,14 @@ def word_sums(points: Tensor, weights: Tensor, slopes: Tensor, signs: Tensor, le
     order, width = np.argsort(np.argsort(is_odd, kind="stable")), padded(len(is_odd), SUMMED)
     sums = np.empty((len(values), 2 * len(slopes), 2 * n_axes + 1), np.float32)
     fixed = even, odd, order, width, float(least_share)
-    parallel_for(lambda i: _word_sums(values[i], factors[i], *fixed, sums[i]), range(len(values)))
+    in_shares(_sums_of_each, values, factors, sums, fixed=fixed)
     return torch.from_numpy(sums).unflatten(1, (2, -1))
+
+
+@compiled()
+def _sums_of_each(points: np.ndarray, weights: np.ndarray, sums: np.ndarray, fixed: tuple) -> None:
+    for row in range(len(points)):
+        _word_sums(points[row], weights[row], *fixed, sums[row])
 
 
 @compiled()

@@ -1,4 +1,4 @@
-"""Dense gradient descriptors on the CPU. The eight directions are the lanes of one vector."""
+"""Dense gradient descriptors on the CPU. Unless said otherwise, the eight directions are a vector's lanes."""
 
 import math
 from typing import Any
@@ -10,9 +10,9 @@ from torch import Tensor
 
 from ccm_gpu.ops.compilation import compiled
 from ccm_gpu.ops.dense.gradients import N_DIRECTIONS
-from ccm_gpu.ops.matrices_numba import aligned_zeros
-from ccm_gpu.ops.simd import FAST, FUSED, full, load, rolled, store, total
-from ccm_gpu.runtime.threads import parallel_for
+from ccm_gpu.ops.matrices_numba import aligned_zeros, transpose
+from ccm_gpu.ops.simd import FAST, FUSED, LANES, full, load, rolled, store, total
+from ccm_gpu.runtime.threads import in_shares
 
 _ANGLES = np.arange(N_DIRECTIONS) * 2 * math.pi / N_DIRECTIONS
 COSINES, SINES = np.cos(_ANGLES).astype(np.float32), np.sin(_ANGLES).astype(np.float32)
@@ -26,8 +26,14 @@ LENGTH, DOUBLED = N_PLACES * N_DIRECTIONS, 2 * N_DIRECTIONS
 def direction_cells(images: Tensor, cell: int) -> Tensor:
     pixels, side = images.contiguous().numpy()[:, 0], images.shape[3] // cell
     cells = np.empty((len(images), side, side, N_DIRECTIONS), np.float32)
-    parallel_for(lambda row: _direction_cells(pixels[row], cell, cells[row]), range(len(images)))
+    in_shares(_cells_of_each, pixels, cells, fixed=(cell,))
     return torch.from_numpy(cells)
+
+
+@compiled()
+def _cells_of_each(images: np.ndarray, cells: np.ndarray, fixed: tuple) -> None:
+    for row in range(len(images)):
+        _direction_cells(images[row], *fixed, cells[row])
 
 
 @compiled(fastmath=FAST, error_model="numpy")
@@ -35,29 +41,50 @@ def _direction_cells(image: np.ndarray, cell: int, cells: np.ndarray) -> None:
     size, side = len(image), len(cells)
     # A span runs from one cell's centre to the next, and its pixels are shared between those two cells. The first
     # span starts `margin` pixels before the image.
-    margin, n_pixels = (cell + 1) // 2, (side + 2) * cell
+    margin, n_pixels = (cell + 1) // 2, ((side + 2) * cell // LANES + 1) * LANES
     later_shares = ((np.arange(cell) - margin + 0.5) / cell + 0.5).astype(np.float32)
-    dx, dy, scale = np.zeros(n_pixels, np.float32), np.zeros(n_pixels, np.float32), np.zeros(n_pixels, np.float32)
-    filling, following = aligned_zeros(n_pixels, N_DIRECTIONS), aligned_zeros(n_pixels, N_DIRECTIONS)
-    cos, sin, none = load(COSINES, 0, N_DIRECTIONS), load(SINES, 0, N_DIRECTIONS), full(0, N_DIRECTIONS)
+    dx, dy, scale = aligned_zeros(cell, n_pixels), aligned_zeros(cell, n_pixels), aligned_zeros(cell, n_pixels)
+    finished, begun = aligned_zeros(N_DIRECTIONS, n_pixels), aligned_zeros(N_DIRECTIONS, n_pixels)
+    columns = aligned_zeros(n_pixels, N_DIRECTIONS)
     for span in range(side + 1):
-        for y in range(max(span * cell - margin, 0), min((span + 1) * cell - margin, size)):
-            _gradients(image, y, dx[margin:], dy[margin:], scale[margin:])
-            share = later_shares[(y + margin) % cell]
-            for x in range(size + margin):
-                along = max(cos * dx[x] + sin * dy[x], 0)
-                along *= along
-                energy = along * along * scale[x]
-                store(filling, (x, 0), load(filling, (x, 0), N_DIRECTIONS) + energy * (float32(1) - share))
-                store(following, (x, 0), load(following, (x, 0), N_DIRECTIONS) + energy * share)
+        for k in range(cell):
+            if 0 <= span * cell - margin + k < size:
+                _gradients(image, span * cell - margin + k, dx[k, margin:], dy[k, margin:], scale[k, margin:])
+            else:
+                scale[k] = 0
+        _share_rows(dx, dy, scale, later_shares, finished, begun)
+        transpose(finished, columns)
         for column in range(side if span else 0):
-            summed = none
+            summed = full(0, N_DIRECTIONS)
             for k in range(cell):
-                summed += load(filling, (column * cell + k, 0), N_DIRECTIONS) * later_shares[k]
-                summed += load(filling, ((column + 1) * cell + k, 0), N_DIRECTIONS) * (float32(1) - later_shares[k])
+                summed += load(columns, (column * cell + k, 0), N_DIRECTIONS) * later_shares[k]
+                summed += load(columns, ((column + 1) * cell + k, 0), N_DIRECTIONS) * (float32(1) - later_shares[k])
             store(cells, (span - 1, column, 0), summed * (1 / cell**2))
-        filling[:] = 0
-        filling, following = following, filling
+
+
+@compiled(fastmath=FUSED, _nrt=False)
+def _share_rows(
+    dx: np.ndarray, dy: np.ndarray, scale: np.ndarray, later_shares: np.ndarray, finished: np.ndarray, begun: np.ndarray
+) -> None:
+    """Add a span's energy to the row of cells that was begun, and begin the next. Here the lanes are pixels."""
+    for forth in range(N_DIRECTIONS // 2):
+        back, cos, sin = forth + N_DIRECTIONS // 2, COSINES[forth], SINES[forth]
+        for x in range(0, dx.shape[1], LANES):
+            upper_forth, upper_back = load(begun, (forth, x), LANES), load(begun, (back, x), LANES)
+            lower_forth = lower_back = full(0, LANES)
+            for y in range(len(later_shares)):
+                along = load(dx, (y, x), LANES) * cos + load(dy, (y, x), LANES) * sin
+                signed = along * abs(along) * (along * along) * load(scale, (y, x), LANES)
+                to_forth, share = max(signed, 0), later_shares[y]
+                to_back = to_forth - signed
+                upper_forth += to_forth * (float32(1) - share)
+                upper_back += to_back * (float32(1) - share)
+                lower_forth += to_forth * share
+                lower_back += to_back * share
+            store(finished, (forth, x), upper_forth)
+            store(finished, (back, x), upper_back)
+            store(begun, (forth, x), lower_forth)
+            store(begun, (back, x), lower_back)
 
 
 @compiled(fastmath=FAST, error_model="numpy")
@@ -77,9 +104,14 @@ def _gradients(image: np.ndarray, y: int, dx: np.ndarray, dy: np.ndarray, scale:
 def window_descriptors(cells: Tensor, windows: Tensor, steered: bool, spacing: float, flatness: float) -> Tensor:
     values, fixed = cells.contiguous().numpy(), (windows.contiguous().numpy(), steered, float(spacing), float(flatness))
     descriptors = torch.empty(len(cells), len(windows), LENGTH, dtype=torch.float32)  # torch aligns its arrays
-    out = descriptors.numpy()
-    parallel_for(lambda i: _window_descriptors(values[i], *fixed, out[i]), range(len(cells)))
+    in_shares(_descriptors_of_each, values, descriptors.numpy(), fixed=fixed)
     return descriptors
+
+
+@compiled()
+def _descriptors_of_each(cells: np.ndarray, out: np.ndarray, fixed: tuple) -> None:
+    for row in range(len(cells)):
+        _window_descriptors(cells[row], *fixed, out[row])
 
 
 @compiled(fastmath=FUSED, inline="always")

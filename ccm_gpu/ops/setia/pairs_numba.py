@@ -10,7 +10,7 @@ from torch import Tensor
 from ccm_gpu.ops.compilation import compiled
 from ccm_gpu.ops.setia.pairs import ON_EDGE, Bins, reading_order
 from ccm_gpu.ops.simd import FUSED
-from ccm_gpu.runtime.threads import parallel_for
+from ccm_gpu.runtime.threads import in_shares, parallel_for
 
 STRIPS_IN_REACH = 2
 NO_STRIP = 1 << 62  # that of a missing point
@@ -26,10 +26,14 @@ def count_pairs(x: Tensor, y: Tensor, words: Tensor, table: Tensor, n_clusters: 
     margin = (STRIPS_IN_REACH + 1) * width - reach
     slots = np.pad((table.numpy()[:reach] + 1).astype(np.min_scalar_type(n_sectors)), ((0, 0), (margin, margin)))
     counts = np.empty((len(x), n_clusters * n_clusters, n_sectors), np.int32)
-    parallel_for(
-        lambda row: _count(xs[row], ys[row], all_words[row], n_clusters, slots, width, counts[row]), range(len(x))
-    )
+    in_shares(_count_each, xs, ys, all_words, counts, fixed=(n_clusters, slots, width))
     return torch.from_numpy(counts).flatten(1)
+
+
+@compiled()
+def _count_each(x: np.ndarray, y: np.ndarray, words: np.ndarray, out: np.ndarray, fixed: tuple) -> None:
+    for row in range(len(x)):
+        _count(x[row], y[row], words[row], *fixed, out[row])
 
 
 @compiled(error_model="numpy")

@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ccm_gpu.ops.compilation import compiled
 from ccm_gpu.ops.simd import load, store
-from ccm_gpu.runtime.threads import parallel_for
+from ccm_gpu.runtime.threads import in_shares
 
 
 def sample_around(images: Tensor, sizes: Tensor, points: Tensor, offsets: Tensor) -> Tensor:
@@ -15,10 +15,14 @@ def sample_around(images: Tensor, sizes: Tensor, points: Tensor, offsets: Tensor
     whole = np.floor(offsets.numpy())
     steps, fractions = whole.astype(np.int64), offsets.numpy() - whole
     samples = np.empty((*points.shape[:2], len(offsets)), pixels.dtype)
-    parallel_for(
-        lambda row: _sample(pixels[row], shapes[row], centres[row], steps, fractions, samples[row]), range(len(images))
-    )
+    in_shares(_sample_each, pixels, shapes, centres, samples, fixed=(steps, fractions))
     return torch.from_numpy(samples)
+
+
+@compiled()
+def _sample_each(images: np.ndarray, sizes: np.ndarray, points: np.ndarray, out: np.ndarray, fixed: tuple) -> None:
+    for row in range(len(images)):
+        _sample(images[row], sizes[row], points[row], *fixed, out[row])
 
 
 @compiled()

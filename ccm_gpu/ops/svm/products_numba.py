@@ -7,6 +7,7 @@ from torch.nn import functional
 
 from ccm_gpu.ops.simd import VECTOR_BYTES, padded
 from ccm_gpu.ops.svm.blocks_numba import pairwise
+from ccm_gpu.runtime.rows import allocate
 from ccm_gpu.runtime.threads import parallel_for, spans
 
 # A rounded row's length, at which an entry fits int16 and a product int32. Near a power of two, unit rows that were
@@ -16,12 +17,13 @@ ROWS_AT_ONCE = 32
 
 
 def mutual_products(rows: Tensor) -> Tensor:
-    lengths = torch.linalg.vector_norm(rows, dim=1)
-    steps = (lengths / WHOLE_LENGTH).clamp_(min=torch.finfo().tiny)
-    whole = torch.empty(len(rows), padded(rows.shape[1], VECTOR_BYTES), dtype=torch.int16)
+    lengths = torch.empty(len(rows), dtype=torch.float32)
+    whole = allocate((len(rows), padded(rows.shape[1], VECTOR_BYTES)), torch.int16, rows.device)
 
     def round_rows(some: slice) -> None:
-        whole[some] = functional.pad((rows[some] / steps[some, None]).round_(), (0, whole.shape[1] - rows.shape[1]))
+        own = functional.pad(rows[some].float(), (0, whole.shape[1] - rows.shape[1]))
+        lengths[some] = torch.linalg.vector_norm(own, dim=1)
+        whole[some] = (own / (lengths[some, None] / WHOLE_LENGTH).clamp_(min=torch.finfo().tiny)).round_()
 
     def restore_units(some: slice) -> None:
         gram[some] = sums[some] * (units[some, None] * units)
