@@ -1,8 +1,10 @@
 """The exceptions that the command line prints without a traceback."""
 
 import re
+import warnings
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from functools import cache
 from typing import Self
 
 MOST_SHOWN = 3
@@ -58,3 +60,8 @@ def summarised(problems: Iterable[object]) -> str:
     if n_others := sum(map(len, kinds[MOST_SHOWN:])):
         lines.append(f"(and {n_others:,} more with other causes, such as {kinds[MOST_SHOWN][0]})")
     return "\n".join(lines)
+
+
+@cache
+def warn_once(message: str) -> None:
+    warnings.warn(message, stacklevel=1)

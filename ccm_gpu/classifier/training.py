@@ -169,7 +169,9 @@ def _search(problem: Problem, images: TrainingSet, terms: Sequence[Term]) -> Mix
     if len(images.source) > MOST_SEARCHED_IMAGES:
         rows = images.searched(problem.labels.known)
         encodings = images.sample(rows, needed={term.cue for term in starting_mix(terms)})
-        problem = problem.sample(rows, encodings, problem.grams if problem.grams.room else Grams(ROOM_FOR_GRAMS))
+        # Several targets share the sample's matrices too. The landmarks are rows of the whole set.
+        grams = replace(problem.grams, landmarks=None) if problem.grams.room else Grams(ROOM_FOR_GRAMS)
+        problem = problem.sample(rows, encodings, grams)
 
     def trial(terms: tuple[Term, ...], costs: Sequence[float]) -> list[Mix]:
         rows, scores = problem.out_of_fold(problem.solver("smo", terms), costs)

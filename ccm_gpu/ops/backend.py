@@ -1,15 +1,14 @@
 """How every op chooses between its plain torch version and a fused kernel."""
 
 import os
-import warnings
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import wraps
 from importlib import import_module
 from typing import Any, TypeVar, cast
 
 import torch
 
-from ccm_gpu.errors import require, require_choice
+from ccm_gpu.errors import require, require_choice, warn_once
 from ccm_gpu.ops.autograd import needs_gradient
 from ccm_gpu.ops.gpu_trials import torch_fault, triton_fault
 
@@ -27,7 +26,7 @@ def kernels_for(device: torch.device) -> str:
     if device.type != "cuda":
         return "torch"
     if fault := triton_fault(device):
-        _warn_once(f"The GPU runs plain torch, which is slower than the fused kernels, because {fault}.")
+        warn_once(f"The GPU runs plain torch, which is slower than the fused kernels, because {fault}.")
         return "torch"
     return "triton"
 
@@ -62,7 +61,7 @@ def resolve_device(name: str | torch.device) -> torch.device:
     if name == "auto":
         name = "cuda" if torch.cuda.is_available() else "cpu"
         if name == "cuda" and (fault := torch_fault(torch.device("cuda"))):
-            _warn_once(f"The work runs on the CPU, because this build of torch cannot run on the GPU ({fault}).")
+            warn_once(f"The work runs on the CPU, because this build of torch cannot run on the GPU ({fault}).")
             name = "cpu"
     if name == "cpu":
         return torch.device("cpu")
@@ -75,8 +74,3 @@ def resolve_device(name: str | torch.device) -> torch.device:
         not fault, f"device={name}: torch cannot run on this GPU ({fault}); install a build for it, or use device=cpu"
     )
     return torch.device("cuda", int(index) if index else torch.cuda.current_device())
-
-
-@cache
-def _warn_once(message: str) -> None:
-    warnings.warn(message, stacklevel=1)

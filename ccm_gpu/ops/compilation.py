@@ -1,11 +1,11 @@
 """The one decorator of the Numba kernels."""
 
-import warnings
 from collections.abc import Callable
-from functools import cache
 from typing import Any
 
 from numba import njit
+
+from ccm_gpu.errors import warn_once
 
 
 def compiled(**options: Any) -> Callable[[Callable], Any]:
@@ -15,16 +15,10 @@ def compiled(**options: Any) -> Callable[[Callable], Any]:
         try:
             return njit(nogil=True, cache=True, **options)(function)
         except RuntimeError:  # Numba found no folder to write to. In a shared one, others could plant code.
-            _warn_of_no_cache()
+            warn_once(
+                "Numba has no folder to write to, so every run compiles the CPU kernels anew; "
+                "set NUMBA_CACHE_DIR to a folder of your own."
+            )
             return njit(nogil=True, **options)(function)
 
     return decorate
-
-
-@cache
-def _warn_of_no_cache() -> None:
-    warnings.warn(
-        "Numba has no folder to write to, so every run compiles the CPU kernels anew; "
-        "set NUMBA_CACHE_DIR to a folder of your own.",
-        stacklevel=1,
-    )

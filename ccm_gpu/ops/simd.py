@@ -152,8 +152,7 @@ def _exp2(builder: ir.IRBuilder, x: ir.Value) -> ir.Value:
 
 for _function in (operator.add, operator.iadd):
     _lane_by_lane(_function, ir.IRBuilder.fadd, 2)
-for _function in (operator.mul, operator.imul):
-    _lane_by_lane(_function, ir.IRBuilder.fmul, 2)
+_lane_by_lane(operator.mul, ir.IRBuilder.fmul, 2)
 _lane_by_lane(operator.sub, ir.IRBuilder.fsub, 2)
 _lane_by_lane(operator.truediv, ir.IRBuilder.fdiv, 2)
 _lane_by_lane(max, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b), 2)

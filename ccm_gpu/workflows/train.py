@@ -97,6 +97,7 @@ def train(job: Job) -> Figures:
 
 def _open_unlabelled(job: Job, path: Path) -> Dataset:
     data = open_images(job, path)
+    require(data.images, f"{path}: holds no image to adapt to")
     return data.subset(rows_to_adapt_to(len(data.images), job.method.seed))
 
 

@@ -56,12 +56,15 @@ def test_a_large_training_set_gets_the_linear_solver_and_files_for_its_arrays(te
     np.testing.assert_array_equal(mapped.predict_proba(images), in_memory.predict_proba(images))
 
 
-def test_the_search_can_run_on_a_sample(textures, monkeypatch):
+@pytest.mark.parametrize("method", ["nctu2", "fusion"])
+@pytest.mark.parametrize("n_targets", [1, 2])
+def test_the_search_can_run_on_a_sample(method, n_targets, textures, monkeypatch):
     images, labels = textures
+    labels = np.column_stack([labels, np.array(labels) == labels[0]]) if n_targets == 2 else labels
     for module in "classifier.training", "features.training_set":
         monkeypatch.setattr(f"ccm_gpu.{module}.MOST_SEARCHED_IMAGES", 20)
     for solver in ("smo", "linear"):
-        assert small(svm__solver=solver).fit(images[:30], labels[:30]).score(images[30:], labels[30:]) == 1
+        assert small(method, svm__solver=solver).fit(images[:30], labels[:30]).score(images[30:], labels[30:]) == 1
 
 
 @pytest.mark.parametrize("earns_weight", [False, True])

@@ -206,3 +206,12 @@ def test_header_values_reach_neither_messages_nor_logs(tmp_path, write_dicom, pi
     """
     result = subprocess.run([sys.executable, "-c", script, path], capture_output=True, text=True, check=True)
     assert (result.stdout, result.stderr) == (f"{path}: is damaged or cut short; copy or export it again\n", "")
+
+
+def test_8_bit_colours_in_16_bit_cells_keep_their_brightness(tmp_path):
+    colours = np.random.default_rng(0).integers(0, 256, (8, 8, 3), dtype=np.uint8)
+    file = pydicom.Dataset()
+    file.SOPClassUID = pydicom.uid.SecondaryCaptureImageStorage
+    file.set_pixel_data(colours.astype(np.uint16), "RGB", 8)
+    file.save_as(tmp_path / "a.dcm", enforce_file_format=True)
+    np.testing.assert_allclose(read_image(tmp_path / "a.dcm"), read_image(colours), atol=1 / 255)

@@ -178,11 +178,18 @@ def exif_for_a_quarter_turn():
     return exif.tobytes()
 
 
+def test_unreadable_exif_leaves_a_jpeg_readable(tmp_path, picture):
+    Image.fromarray(picture).save(tmp_path / "a.jpg", dpi=(72, 72), exif=b"Exif\0\0nonsense")
+    Image.fromarray(picture).save(tmp_path / "b.jpg")
+    np.testing.assert_array_equal(read_image(tmp_path / "a.jpg"), read_image(tmp_path / "b.jpg"))
+
+
+@pytest.mark.parametrize("place", ["before", "after"])
 @pytest.mark.parametrize("bits", [8, 16])
-def test_exif_after_a_grey_pngs_pixels(tmp_path, picture, bits):
+def test_exif_beside_a_grey_pngs_pixels(tmp_path, picture, bits, place):
     rows = scanlines(wide(picture) if bits == 16 else picture)
     for exif, expected in ((exif_for_a_quarter_turn()[6:], np.rot90(picture, -1)), (b"nonsense", picture)):
-        (tmp_path / "a.png").write_bytes(png_of_size(32, 24, rows, bits, after=chunk(b"eXIf" + exif)))
+        (tmp_path / "a.png").write_bytes(png_of_size(32, 24, rows, bits, **{place: chunk(b"eXIf" + exif)}))
         np.testing.assert_array_equal(read_image(tmp_path / "a.png"), read_image(expected))
 
 

@@ -35,7 +35,7 @@ def gpu(monkeypatch):
     monkeypatch.setattr("shutil.which", lambda name: name)
     for name in ("CC", "CCM_GPU_KERNELS"):
         monkeypatch.delenv(name, raising=False)
-    remembered = (gpu_trials.torch_fault, gpu_trials.triton_fault, backend._warn_once)
+    remembered = (gpu_trials.torch_fault, gpu_trials.triton_fault, backend.warn_once)
     for function in remembered:
         function.cache_clear()
     yield

@@ -71,14 +71,13 @@ def _draft_jpeg(image: ImageFile.ImageFile, side: int | None) -> Picture:
 
 
 def _decode_deep_jpeg(file: BinaryIO, header: JpegHeader) -> np.ndarray:
-    return _upright(to_grey_of_depth(decode_jpeg(file.read(), header), header.bits), header.exif)
+    return orient(to_grey_of_depth(decode_jpeg(file.read(), header), header.bits), _orientation(header.exif))
 
 
 def _decode_with_libpng(image: ImageFile.ImageFile | None, file: BinaryIO, n_bytes: int) -> np.ndarray:
     file.seek(0)
     data = file.read(n_bytes)
-    grey = to_grey(decode_png(data))
-    return orient(grey, _orientation(image)) if image and "exif" in image.info else _upright(grey, find_exif(data))
+    return orient(to_grey(decode_png(data)), _orientation((image and image.info.get("exif")) or find_exif(data)))
 
 
 def _decode_pgm(file: BinaryIO, offset: int, shape: tuple[int, int, int], white: int) -> np.ndarray:
@@ -98,19 +97,15 @@ def _decode_with_pillow(image: ImageFile.ImageFile) -> np.ndarray:
         return np.array(band, dtype=np.uint16 if image.mode == "I" else None)  # "I" is a 16-bit PGM.
 
     samples = in_bands(image.height, image.width, samples_of)
-    orientation = _orientation(image) if "exif" in image.info else None
+    orientation = _orientation(image.info.get("exif", b""))
     image.close()  # This frees Pillow's copy before the grey one is made.
     return orient(to_grey(samples), orientation)
 
 
-def _orientation(image: Image.Image) -> object:
-    return image.getexif().get(ExifTags.Base.Orientation)
-
-
-def _upright(grey: np.ndarray, exif: bytes) -> np.ndarray:
+def _orientation(exif: bytes) -> object:
     if exif:
         with suppress(SyntaxError, struct.error):  # Unreadable metadata leaves the pixels intact.
             tags = Image.Exif()
             tags.load(exif)
-            return orient(grey, tags.get(ExifTags.Base.Orientation))
-    return grey
+            return tags.get(ExifTags.Base.Orientation)
+    return None

@@ -88,7 +88,7 @@ def to_grey(samples: np.ndarray) -> np.ndarray:
 
 def to_grey_of_depth(samples: np.ndarray, bits: int) -> np.ndarray:
     """`to_grey` for samples in which white is the largest number of `bits` bits."""
-    return to_grey(samples if bits == 8 else divide(samples, 2**bits - 1))
+    return to_grey(samples if bits == 8 and samples.itemsize == 1 else divide(samples, 2**bits - 1))
 
 
 def to_float(grey: np.ndarray) -> np.ndarray:

@@ -48,7 +48,7 @@ def load_pixels(source: ImageSource) -> torch.Tensor:
 
 
 def load_scaled(source: ImageSource, side: int, may_draft: bool = False) -> np.ndarray:
-    """`load_pixels`, with the longer side scaled to `side` by `scale_longer_side`.
+    """The grey values (H, W), with the longer side scaled to `side`. Scaling shifts them; see `scale_longer_side`.
 
     With `may_draft`, a large JPEG 2000 image is decoded at a lower resolution, and a JPEG file without its colours.
     That changes the finest grain, which the papers' methods look at.

@@ -190,7 +190,8 @@ class FisherCue(Cue):
     thinning: int = 3  # a descriptor is taken at one in so many places of the grid
 
     def __post_init__(self) -> None:
-        fitting = self.sides and all(side in range(16, 181, 4) for side in self.sides)  # fixed, as saved models pass it
+        # The limits are not taken from FIELD_SIDE or CELL, since saved models must still pass if those change.
+        fitting = self.sides and all(side in range(16, 181, 4) for side in self.sides)
         require(fitting, f"sides={self.sides} must be multiples of 4 from 16 to 180")
         require_whole("n_pairs", self.n_pairs, 1, 512)
         require_whole("n_components", self.n_components, 1, 128)

@@ -146,7 +146,7 @@ def normalised_parts(sums: Tensor, mixture: Mixture, damping: float) -> tuple[Te
 def residual_vectors(
     points: Tensor, words: Tensor, spread: Tensor, sharpness: float = RESIDUAL_SHARPNESS, damping: float = DAMPING
 ) -> Tensor:
-    """The first-order relative, VLAD: for each word (K, C), the sum of its points' (B, N, C) offsets from it.
+    """VLAD, a simpler Fisher vector: for each word (K, C), the sum of its points' (B, N, C) offsets from it.
 
     Points are shared softly among the words; `spread` is a point's typical squared distance from its nearest one.
     """

@@ -11,6 +11,7 @@ from ccm_gpu.ops.autograd import float_type, refuse_gradient
 from ccm_gpu.ops.backend import fused
 
 N_SAMPLES = 18_000  # the descriptors that a codebook is fitted to
+N_ITERATIONS = 25  # of k-means
 EXACT_LENGTH = 2**23 // 255**2  # longer descriptors need float64 to stay exact
 
 
@@ -20,7 +21,7 @@ def to_bytes(values: Tensor) -> Tensor:
     return (values * 255).round_().to(torch.uint8)
 
 
-def kmeans(samples: Tensor, n_clusters: int, seed: int, n_iterations: int = 25) -> Tensor:
+def kmeans(samples: Tensor, n_clusters: int, seed: int) -> Tensor:
     """Centres (n_clusters, D) of samples (N, D), from random samples as the first centres."""
     import faiss
 
@@ -31,7 +32,7 @@ def kmeans(samples: Tensor, n_clusters: int, seed: int, n_iterations: int = 25) 
     model = faiss.Kmeans(
         samples.shape[1],
         n_clusters,
-        niter=n_iterations,
+        niter=N_ITERATIONS,
         seed=seed % 2**31,
         min_points_per_centroid=1,
         max_points_per_centroid=len(samples),  # by default faiss would drop all but 256 samples a centre

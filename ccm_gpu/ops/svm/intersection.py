@@ -30,8 +30,8 @@ class PackedCounts(NamedTuple):
 def intersection_kernel(a: Tensor, b: Tensor) -> Tensor:
     """`sum_k min(a[i, k], b[j, k])` for a (M, D) and b (N, D), as (M, N).
 
-    Integers give the exact result, as int32 where every row's sum fits that and as int64 otherwise. Floats carry
-    their gradient.
+    Integers give the exact result: as int32 for counts whose row sums fit that, and as int64 for larger sums,
+    negative numbers or empty input. Floats carry their gradient.
 
     >>> intersection_kernel(torch.tensor([[1, 300, 2]]), torch.tensor([[5, 280, 0], [0, 7, 7]]))
     tensor([[281,   9]], dtype=torch.int32)

@@ -11,6 +11,7 @@ import safetensors.torch
 from torch import Tensor
 
 from ccm_gpu.errors import UserError, require
+from ccm_gpu.runtime.atomic import version_of
 
 NETWORK_FILES = ("config.json", "model*.safetensors*")
 PREPROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
@@ -105,7 +106,7 @@ def _weight_files(name: str, folder: Path) -> tuple[Path, ...]:
 def _weights_checksum(name: str, folder: Path) -> str:
     files = _weight_files(name, folder)
     try:
-        return _checksum(files, tuple((stat.st_ctime_ns, stat.st_size) for stat in map(Path.stat, files)))
+        return _checksum(files, tuple(map(version_of, files)))
     except OSError as error:
         raise UserError(f"{name}: its weights cannot be opened ({error.strerror}); check the files") from error
 

@@ -1,9 +1,7 @@
 """The cue of a frozen network: its pooled last layers and, beside other cues, the patches of a middle layer."""
 
 import math
-import warnings
 from dataclasses import dataclass, field, replace
-from functools import lru_cache
 from pathlib import Path
 from typing import Self
 
@@ -11,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ccm_gpu.errors import require, require_whole
+from ccm_gpu.errors import require, require_whole, warn_once
 from ccm_gpu.features.cue import Cue, Part, Stage
 from ccm_gpu.features.cues.pretrained.backbone import Backbone, find_backbone
 from ccm_gpu.features.cues.pretrained.network import load_network
@@ -154,7 +152,10 @@ class PretrainedCue(Cue):
         sides = (self.side,) if self.side else likely_sides(config, own.side if own else None)
         trial = try_network(backbone, sides, len(mean))
         if not (given or own):
-            _warn_of_no_normalisation(self.backbone)
+            warn_once(
+                f"{self.backbone} has no preprocessor_config.json, so ImageNet's normalisation is assumed; "
+                "add that file, or give pretrained.mean and pretrained.std."
+            )
         found = trial._asdict()
         for key, value in found.items():
             require(getattr(self, key) in (None, value), f"pretrained.{key} is {value} for {self.backbone}: drop it")
@@ -177,13 +178,4 @@ def _are_numbers(values: object, above: float) -> bool:
         bool(values)
         and isinstance(values, list)
         and all(type(x) in (int, float) and above < x < math.inf for x in values)
-    )
-
-
-@lru_cache
-def _warn_of_no_normalisation(backbone: str) -> None:
-    warnings.warn(
-        f"{backbone} has no preprocessor_config.json, so ImageNet's normalisation is assumed; "
-        "add that file, or give pretrained.mean and pretrained.std.",
-        stacklevel=1,
     )
