@@ -56,7 +56,7 @@ def test_a_large_training_set_gets_the_linear_solver_and_files_for_its_arrays(te
     np.testing.assert_array_equal(mapped.predict_proba(images), in_memory.predict_proba(images))
 
 
-@pytest.mark.parametrize("method", ["nctu2", "fusion"])
+@pytest.mark.parametrize("method", ["ccm", "nctu2", "fusion"])
 @pytest.mark.parametrize("n_targets", [1, 2])
 def test_the_search_can_run_on_a_sample(method, n_targets, textures, monkeypatch):
     images, labels = textures
