@@ -3,7 +3,8 @@
 import torch
 from torch import Tensor
 
-from ccm_gpu.svm.kernels import Kernel, Prepared, widened
+from ccm_gpu.ops.autograd import float_type
+from ccm_gpu.svm.kernels import Kernel, Prepared
 
 N_LANDMARKS = 2048
 LEAST_VARIANCE = 1e-5  # of an axis, as a share of the largest; below it lies rounding
@@ -32,5 +33,5 @@ class FeatureMap:
     def __call__(self, vectors: Tensor) -> Tensor:
         prepared = self.kernel.prepare(vectors)
         if self.kernel.is_dot_product and isinstance(prepared, Tensor):
-            return widened(prepared)
+            return prepared.to(float_type(prepared))
         return self.kernel(prepared, self.landmarks) @ self.whitening

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from ccm_gpu.errors import require, require_choice
+from ccm_gpu.ops.autograd import float_type
 from ccm_gpu.ops.svm.intersection import PackedCounts, intersection_kernel, pack_counts, packed_intersection
 from ccm_gpu.ops.svm.products import mutual_products
 from ccm_gpu.runtime.threads import parallel_for, spans
@@ -56,7 +57,7 @@ class Kernel:
             return vectors.float() if vectors.is_floating_point() else pack_counts(vectors)
         if self.name == "linear" and vectors.is_floating_point():
             return vectors  # Fisher vectors stay float16, since a wider copy of a training set would take gigabytes
-        vectors = widened(vectors)
+        vectors = vectors.to(float_type(vectors))
         if self.name == "hellinger":
             return (vectors / vectors.sum(1, keepdim=True).clamp(min=1e-12)).sqrt_()
         return vectors
@@ -92,13 +93,8 @@ class Kernel:
         return _in_blocks(a, b, _products) if a is b or b.dtype == torch.float16 else _products(a, b)
 
 
-def widened(vectors: Tensor) -> Tensor:
-    """As float32, unless they are float64."""
-    return vectors.to(torch.promote_types(vectors.dtype, torch.float32))
-
-
 def _products(a: Tensor, b: Tensor) -> Tensor:
-    return widened(a) @ widened(b).T
+    return a.to(float_type(a)) @ b.to(float_type(b)).T
 
 
 def _distances(shared: Tensor, own_a: Tensor, own_b: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ import torch
 from numba import float32, uint64
 from torch import Tensor
 
+from ccm_gpu.ops.autograd import float_type
 from ccm_gpu.ops.compilation import compiled
 from ccm_gpu.ops.simd import FUSED, full, load, store
 from ccm_gpu.runtime.threads import parallel_for, spans
@@ -14,7 +15,7 @@ IN_A_TASK = 1 << 15
 
 
 def to_bytes(values: Tensor) -> Tensor:
-    flat = values.to(torch.promote_types(values.dtype, torch.float32)).contiguous().numpy().reshape(-1)
+    flat = values.to(float_type(values)).contiguous().numpy().reshape(-1)
     return torch.from_numpy(_to_bytes(flat, flat.dtype.type(255)).reshape(values.shape))
 
 
